@@ -1,0 +1,63 @@
+"""best.ckpt and last.ckpt."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from lit_node.files import replacing
+from lit_node.runs.checkpoint import KEY
+
+from .base import run_folder
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Lightning stages a save in TMPDIR, and a kill during the copy ruins the old file."""
+
+    def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
+        with replacing(Path(path)) as draft:
+            torch.save(checkpoint, draft)
+
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: Any = None) -> Any:
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+class Checkpoints(Checkpoint):
+    """Saves every epoch, and keeps the one with the best free validation rollout.
+
+    A rollout that blows up ranks worst; among those, the one that lasts longest wins.
+    """
+
+    def __init__(self, config: dict[str, Any] | None = None) -> None:
+        self.config = config
+        self.best: list[float] | None = None
+
+    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
+        trainer.strategy.checkpoint_io = AtomicCheckpointIO()
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
+        folder, metrics = run_folder(trainer), trainer.callback_metrics
+        error = float(metrics.get("val/mean_error", math.inf))
+        rank = [-float(metrics.get("val/survived", 0)), math.inf if math.isnan(error) else error]
+        # With no validation yet, the latest epoch is the best there is.
+        if self.best is None or rank < self.best or "val/mean_error" not in metrics:
+            self.best = rank
+            trainer.save_checkpoint(folder.best, weights_only=False)
+            if trainer.is_global_zero:
+                folder.update_summary(val={"epoch": trainer.current_epoch, "mean_error": error})
+        trainer.save_checkpoint(folder.last, weights_only=False)
+        if trainer.is_global_zero:
+            folder.update_summary(steps=trainer.global_step)
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: Any) -> None:
+        checkpoint[f"{KEY}_config"] = self.config
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self.best}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.best = state_dict["best"]

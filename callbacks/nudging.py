@@ -1,0 +1,56 @@
+"""Rollouts corrected from a few sensors, beside the free one."""
+
+from collections.abc import Sequence
+
+from lit_node.assimilation.method import Method, PolicyName, Setting, SpreadingName
+from lit_node.evaluation import Evaluation
+from lit_node.model import Model
+
+from .base import CaseCallback
+
+
+class NudgedRollout(CaseCallback):
+    """Corrected rollouts in every validation and test.
+
+    Args:
+        policies: Where the sensors go; one rollout each.
+        spreading: How corrections spread. By default, each policy's own way.
+        gain: A correction closes 1 - exp(-gain) of the gap at a sensor.
+        budget: Sensors. By default, one for every 64 values in a state.
+        window: Right-hand sides that a policy remembers.
+        bandwidth: Of the KDE, in sensor spacings.
+        interval: Snapshots from one correction to the next.
+        noise: Of each reading, in standard deviations of the training data.
+        every_n_epochs: How often it runs during training; 0 for the test alone.
+    """
+
+    def __init__(
+        self,
+        policies: Sequence[PolicyName] = ("deim_kde",),
+        spreading: SpreadingName | None = None,
+        gain: float = Method.gain,
+        budget: int | None = None,
+        window: int = Method.window,
+        bandwidth: float = Method.bandwidth,
+        interval: int = 1,
+        noise: float = 0.0,
+        every_n_epochs: int = 1,
+    ) -> None:
+        super().__init__(every_n_epochs)
+        self.methods: dict[str, Method] = {
+            policy: Method(
+                policy, spreading, gain, budget, window, bandwidth, interval=interval, noise=noise
+            )
+            for policy in policies
+        }
+
+    def check(self, model: Model) -> None:
+        for method in self.methods.values():
+            Setting(method, model)
+
+    def before_case(self, evaluation: Evaluation) -> None:
+        evaluation.methods.update(self.methods)
+
+    def after_case(self, evaluation: Evaluation) -> None:
+        curves = evaluation.curves
+        self.record(evaluation, {f"{name}/mean_error": curves[name].mean for name in self.methods})

@@ -1,0 +1,114 @@
+"""What the user reads: a line per epoch, the test table, figures and summary.json."""
+
+import time
+from functools import partial
+from typing import Any
+
+from lightning import Trainer
+
+from lit_node.evaluation import Evaluation
+from lit_node.plots.curves import case_title, error_curves
+from lit_node.plots.fields import Snapshots, comparison
+from lit_node.runs.loggers import logged_step
+from lit_node.scores import NORM_LABELS, ErrorCurve
+from lit_node.terminal import print_table, say
+
+from .base import CaseCallback, run_folder
+
+_DRAWN_CHANNELS = 4
+
+
+class Report(CaseCallback):
+    """It goes after the other callbacks, whose scores it reports."""
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self._started = time.monotonic()
+
+    def on_test_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self._evaluations: list[Evaluation] = []
+
+    def before_case(self, evaluation: Evaluation) -> None:
+        if self.stage == "test":
+            self._snapshots = Snapshots(evaluation.case.trajectory.times)
+            evaluation.watchers.append(self._snapshots)
+
+    def after_case(self, evaluation: Evaluation) -> None:
+        free, case, layout = evaluation.curves["free"], evaluation.case, evaluation.model.layout
+        if free.blow_up_time is not None and self.trainer.is_global_zero:
+            say(f"The rollout of {case.name} ({case.split}) blew up at t = {free.blow_up_time:g}.")
+        self.record(evaluation, {"final_error": free.final})
+        self.draw(evaluation, "error", partial(error_curves, evaluation))
+        evaluation.watchers.clear()
+        if self.stage == "test":
+            self._evaluations.append(evaluation)
+            for channel, name in enumerate(layout.names[:_DRAWN_CHANNELS]):
+                draw = partial(comparison, self._snapshots, layout, channel, case_title(evaluation))
+                self.draw(evaluation, f"field_{name}", draw)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
+        # Every rank reads these, since reading them is a collective.
+        metrics = {name: float(value) for name, value in trainer.callback_metrics.items()}
+        if not trainer.is_global_zero:
+            return
+        parts = [f"Epoch {trainer.current_epoch + 1}/{trainer.max_epochs}"]
+        parts.append(f"loss {metrics['train/loss']:.3g}")
+        if "val/mean_error" in metrics:
+            parts.append(f"val error {_percent(metrics['val/mean_error'])}")
+        parts.append(f"{time.monotonic() - self._started:.0f} s")
+        say("   ".join(parts))
+
+    def on_test_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if not trainer.is_global_zero:
+            return
+        results = {each.case.name: _results(each) for each in self._evaluations}
+        metrics = {
+            f"test/{name}/{key}": value
+            for name, result in results.items()
+            for key, value in result.items()
+            if isinstance(value, float)
+        }
+        for logger in trainer.loggers:
+            logger.log_metrics(metrics, step=logged_step(trainer))
+            logger.save()
+        run_folder(trainer).update_summary(error=pl_module.data.norm, test=results)
+
+        others = [name for name in self._evaluations[0].curves if name != "free"]
+        print_table(
+            f"Free rollout, {NORM_LABELS[pl_module.data.norm]}; then the mean error of the others",
+            ["case", "split", "mean", "final", "time to 10%", *others],
+            [_row(each, others) for each in self._evaluations],
+        )
+
+
+def _results(evaluation: Evaluation) -> dict[str, Any]:
+    free = evaluation.curves["free"]
+    return {
+        "split": evaluation.case.split,
+        "mean_error": free.mean,
+        "time_to_10_percent": free.time_to_10_percent,
+        "blow_up_time": free.blow_up_time,
+        **{f"{name}/mean_error": c.mean for name, c in evaluation.curves.items() if name != "free"},
+        **evaluation.scores,
+    }
+
+
+def _row(evaluation: Evaluation, others: list[str]) -> list[str]:
+    curves, case = evaluation.curves, evaluation.case
+    free, until = curves["free"], curves["free"].time_to_10_percent
+    return [
+        case.name,
+        case.split,
+        _mean(free),
+        _percent(free.final),
+        "never" if until is None else f"{until:.4g}",
+        *(_mean(curves[name]) if name in curves else "" for name in others),
+    ]
+
+
+def _mean(curve: ErrorCurve) -> str:
+    blew_up = curve.blow_up_time
+    return _percent(curve.mean) if blew_up is None else f"blew up at t = {blew_up:g}"
+
+
+def _percent(error: float) -> str:
+    return f"{100 * error:.3g}%" if error < 10 else f"{error:.0e}"

@@ -1,0 +1,8 @@
+# Your own 1-D or 2-D grid: fit --config grid.yaml --data.path FILE.nc
+model:
+  network:
+    class_path: lit_node.networks.SpectralNetwork
+  solver: rk4
+  derivative_epochs: 10
+trainer:
+  max_epochs: 15

@@ -1,0 +1,14 @@
+# The DEIM paper's vortex merger, with our spectral network in place of its CNN.
+model:
+  network:
+    class_path: lit_node.networks.SpectralNetwork
+    init_args:
+      symmetric: true
+  derivative_epochs: 7
+data:
+  simulator:
+    class_path: lit_node.simulators.VortexMerger
+nudging:
+  interval: 5  # the paper corrects at every step
+trainer:
+  max_epochs: 8

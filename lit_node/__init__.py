@@ -1,0 +1,29 @@
+"""Train a Neural ODE, see where it fails, and correct it from a few sensors."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+__version__ = "0.1.0"
+
+# In a checkout, callbacks/ and configs/ lie beside the package; a wheel has them inside it.
+if not (Path(__file__).parent / "configs").is_dir():
+    __path__.append(str(Path(__file__).parent.parent))
+
+# Imported on first use, so that `--help` does not wait for torch.
+_PUBLIC = {
+    "DataModule": "data.datamodule",
+    "NeuralODE": "module",
+    "UserError": "errors",
+    "deim_points": "deim.points",
+    "load": "runs.checkpoint",
+    "read": "data.readers",
+    "windowed_deim": "deim.windows",
+}
+__all__ = list(_PUBLIC)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module 'lit_node' has no attribute {name!r}")
+    return getattr(import_module(f"lit_node.{_PUBLIC[name]}"), name)

@@ -1,0 +1,1 @@
+"""Correcting a rollout from a few sensors: where, how and when."""

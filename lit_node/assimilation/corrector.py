@@ -1,0 +1,56 @@
+"""A policy, a spreading and an interval, put together."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from lit_node.assimilation import policies, spreading
+from lit_node.assimilation.enkf import EnsembleKalman
+from lit_node.assimilation.method import Setting
+
+POLICIES: dict[str, type[policies.Policy]] = {
+    "deim": policies.Deim,
+    "deim_kde": policies.DeimKde,
+    "random": policies.Random,
+    "uniform": policies.Uniform,
+    "top_rhs": policies.TopRhs,
+}
+SPREADINGS: dict[str | None, type[spreading.Spreading]] = {
+    "none": spreading.Pointwise,
+    "rbf": spreading.Rbf,
+    "enkf": EnsembleKalman,
+}
+
+# Sensors -> the true values there, NaN where there is none. A corrector gets no other truth.
+Observe = Callable[[Tensor], Tensor]
+
+
+class Corrector:
+    def __init__(self, setting: Setting, fixed: Tensor | None = None) -> None:
+        self.setting, self.fixed = setting, fixed
+        self.policy = POLICIES[setting.method.policy](setting)
+        self.spreading = SPREADINGS[setting.method.spreading](setting)
+        self.sensors: Tensor | None = None
+
+    def see(self, rate: Tensor) -> None:
+        if self.fixed is None:
+            self.policy.see(rate)
+        self.spreading.see(rate)
+
+    def __call__(self, index: int, states: Tensor, observe: Observe) -> Tensor:
+        """The states (member, dof) at snapshot `index`, corrected if a correction is due."""
+        setting, method = self.setting, self.setting.method
+        states, self.sensors = self.spreading.forecast(states), None
+        if index % method.interval:
+            return states
+        sensors = self.sensors = self.policy.select() if self.fixed is None else self.fixed
+        readings = observe(sensors).double()
+        if method.noise:
+            readings = readings + method.noise * setting.scale[sensors] * setting.normal(len(sensors))
+        if method.missing:
+            readings[setting.uniform(len(sensors)) < method.missing] = torch.nan
+        heard = readings.isfinite()
+        if not heard.any():
+            return states
+        return self.spreading.correct(states, sensors[heard], readings[heard])

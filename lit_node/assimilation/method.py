@@ -1,0 +1,137 @@
+"""The settings of one corrected rollout."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, get_args
+
+import torch
+from torch import Tensor
+
+from lit_node.errors import require, require_at_least, require_positive
+from lit_node.model import Model
+
+PolicyName = Literal["none", "deim", "deim_kde", "random", "uniform", "top_rhs", "adaptive"]
+SpreadingName = Literal["none", "rbf", "enkf", "optimal"]
+
+
+@dataclass(frozen=True)
+class Method:
+    """Where to observe, how to spread what is seen, and when.
+
+    Lengths are in sensor spacings: the distance between sensors that cover the domain evenly.
+
+    Args:
+        policy: Where the sensors go. none is the free rollout.
+        spreading: How a sensor's news reaches other points. By default, optimal for the adaptive
+            policy and none for the others.
+        gain: The paper's gamma times the snapshot interval. A correction closes 1 - exp(-gain)
+            of the gap at a sensor. The EnKF has no use for it.
+        budget: Sensors. By default, one for every 64 values in a state.
+        window: Right-hand sides that a policy remembers. DEIM takes as many modes.
+        bandwidth: Of the KDE.
+        kde: Whether to take the densest points or to draw them from the density.
+        width: Of the spreading's kernel, or of the EnKF's localisation.
+        ridge: Added to the RBF matrix's diagonal, so that close sensors cannot overshoot.
+        interval: Snapshots from one correction to the next.
+        moving: False fixes the sensors where the policy would put them for the free rollout.
+        noise: Of each reading, in the channel's standard deviations over the training data.
+        missing: The chance that a reading is lost.
+        members: Of the EnKF's ensemble.
+        inflation: Factor on the ensemble's anomalies after each analysis.
+        model_noise: What the EnKF adds to each member per snapshot, as a fraction of the
+            training data's RMS change per snapshot.
+        seed: Of random sensors, noise and ensembles.
+    """
+
+    policy: PolicyName = "adaptive"
+    spreading: SpreadingName | None = None
+    gain: float = 3.0
+    budget: int | None = None
+    window: int = 32
+    bandwidth: float = 0.5
+    kde: Literal["ranked", "sampled"] = "ranked"
+    width: float | None = None
+    ridge: float = 0.1
+    interval: int = 1
+    moving: bool = True
+    noise: float = 0.0
+    missing: float = 0.0
+    members: int = 20
+    inflation: float = 1.02
+    model_noise: float = 1.0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.spreading is None:
+            object.__setattr__(self, "spreading", "optimal" if self.policy == "adaptive" else "none")
+        for name, choices in (
+            ("policy", get_args(PolicyName)),
+            ("spreading", get_args(SpreadingName)),
+            ("kde", ("ranked", "sampled")),
+        ):
+            value = getattr(self, name)
+            require(value in choices, f"Unknown {name} {value!r}. Choose from {', '.join(choices)}.")
+        require_at_least(0, gain=self.gain, noise=self.noise, missing=self.missing, seed=self.seed)
+        require_at_least(0, model_noise=self.model_noise)
+        require_at_least(1, budget=self.budget, window=self.window, interval=self.interval)
+        require_at_least(1, inflation=self.inflation)
+        require_at_least(2, members=self.members)
+        require_positive(bandwidth=self.bandwidth, width=self.width, ridge=self.ridge)
+        require(self.missing <= 1, f"missing is {self.missing}; give a chance between 0 and 1.")
+
+    @property
+    def rows(self) -> int:
+        """States that the model must step."""
+        return self.members if self.spreading == "enkf" and self.policy != "none" else 1
+
+
+FREE = Method("none")
+
+
+class Setting:
+    """A method as it applies to one model. Vectors run over (point, channel) pairs."""
+
+    def __init__(self, method: Method, model: Model) -> None:
+        self.method, self.device = method, model.device
+        self.geometry, self.channels = model.layout.geometry, model.layout.channels
+        self.usable = self.geometry.usable(self.channels).to(self.device)
+        available = int(self.usable.sum())
+        self.budget = method.budget or max(1, round(available / 64))
+        require(
+            self.budget <= available,
+            f"The budget of {self.budget} sensors is above the {available} values that can be "
+            "observed. Lower the budget.",
+        )
+        self.spacing = self.geometry.spacing(max(1, self.budget / self.channels))
+        self.statistics = model.statistics
+        self.scale = self.statistics.scale.repeat(self.geometry.size)
+        self._generator = torch.Generator().manual_seed(method.seed)
+
+    @cached_property
+    def typical_change(self) -> Tensor:
+        """The training data's RMS change from one snapshot to the next."""
+        speed = self.statistics.rate_scale.repeat(self.geometry.size)
+        return self.scale * speed * self.statistics.interval
+
+    # Drawn on the CPU, so that a seed means the same on every device.
+    def uniform(self, *shape: int) -> Tensor:
+        return torch.rand(shape, generator=self._generator, dtype=torch.float64).to(self.device)
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self._generator).to(self.device, torch.float64)
+
+    def best(self, scores: Tensor, count: int | None = None) -> Tensor:
+        """The usable pairs that score highest."""
+        return scores.masked_fill(~self.usable, -torch.inf).topk(count or self.budget).indices
+
+    def kernel_between(self, sensors: Tensor, width: float) -> Tensor:
+        """The Gaussian kernel among sensors; zero between different channels."""
+        channel = sensors % self.channels
+        kernel = self.geometry.kernel_between(sensors // self.channels, width)
+        return kernel * (channel[:, None] == channel)
+
+    def kernel_sum(self, sensors: Tensor, heights: Tensor, width: float) -> Tensor:
+        """Gaussians of heights (..., sensor) about the sensors, each in its own channel."""
+        own = sensors % self.channels == torch.arange(self.channels, device=self.device)[:, None]
+        sums = self.geometry.kernel_sum(sensors // self.channels, heights[..., None, :] * own, width)
+        return sums.mT.flatten(-2)

@@ -1,0 +1,47 @@
+"""The command line. It imports a command only when asked for it, so help and typos are quick."""
+
+import difflib
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from lit_node import __version__
+from lit_node.errors import UserError
+
+COMMANDS = {
+    "fit": "Train, then test the best checkpoint:  fit --config vortex.yaml [--run_dir DIR]",
+    "test": "Score a run:  test --run_dir DIR, or --ckpt_path FILE",
+    "predict": "Roll a run's model out, to NetCDF:  predict --run_dir DIR [--horizon T]",
+    "simulate": "Generate a built-in data set:  simulate --config vortex.yaml [--output FILE.nc]",
+}
+
+
+def _usage() -> str:
+    lines = [f"  {name:<11} {job}" for name, job in COMMANDS.items()]
+    return "\n".join(
+        ["usage: lit-node COMMAND [options]", "", *lines, "", "COMMAND --help lists its options."]
+    )
+
+
+def run(arguments: Sequence[str]) -> None:
+    name, *options = arguments or ["--help"]
+    if name in ("-h", "--help"):
+        print(_usage())
+    elif name == "--version":
+        print(__version__)
+    elif name in COMMANDS:
+        getattr(import_module(f"lit_node.commands.{name}"), name)(options)
+    else:
+        near = difflib.get_close_matches(name, COMMANDS, 1)
+        hint = f"Did you mean {near[0]}?" if near else f"Choose from {', '.join(COMMANDS)}."
+        raise UserError(f"Unknown command {name!r}. {hint}")
+
+
+def main() -> None:
+    try:
+        run(sys.argv[1:])
+    except (UserError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,1 @@
+"""One module per command, and the parser and trainer that they share."""

@@ -1,0 +1,170 @@
+"""The LightningCLI behind every command that takes a config."""
+
+import argparse
+import json
+import logging
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from lightning import Trainer
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+from lit_node.callbacks import DeimDiagnostics, NudgedRollout
+from lit_node.data.datamodule import DataModule
+from lit_node.errors import UserError
+from lit_node.module import NeuralODE
+from lit_node.runs.config import find_config, read_yaml, vetted
+from lit_node.runs.loggers import WandbSettings
+
+STORED_SECTIONS = ("seed_everything", "model", "data", "deim", "nudging", "wandb")
+TRAINING_SECTIONS = ("trainer", "optimizer", "lr_scheduler")
+
+
+class Arguments:
+    """A command's options, with each --config found and read."""
+
+    def __init__(self, options: Sequence[str]) -> None:
+        self.options: list[str] = []
+        self.config_names: list[str] = []
+        for flag, value in _pairs(options):
+            if flag in ("--config", "-c") and value is not None:
+                path = find_config(value)
+                self.config_names.append(path.stem)
+                read_yaml(path)
+                value = str(path)
+            self.options += [flag] if value is None else [f"{flag}={value}"]
+
+    def value(self, flag: str) -> str | None:
+        given = [option.partition("=")[2] for option in self.options if option.startswith(f"{flag}=")]
+        return given[-1] if given else None
+
+    @property
+    def only_prints(self) -> bool:
+        return any(re.match(r"-h$|--(\S+\.)?help|--print_config", each) for each in self.options)
+
+    def named(self) -> set[str]:
+        """Every dotted name that the user has typed, here or in a config."""
+        configs = [each.partition("=")[2] for each in self.options if each.startswith("--config=")]
+        texts = [*self.options, *(str(read_yaml(Path(path))) for path in configs)]
+        return set(re.findall(r"\w+(?:\.\w+)+", " ".join(texts)))
+
+    def after(self, stored: dict[str, Any]) -> list[str]:
+        """The options, with stored settings as the defaults that they override."""
+        return [f"--config={json.dumps(vetted(stored, self.named()))}", *self.options]
+
+
+def _pairs(options: Sequence[str]) -> Iterator[tuple[str, str | None]]:
+    """Join the options that are read before parsing to their values."""
+    remaining = iter(options)
+    for option in remaining:
+        flag, equals, value = option.partition("=")
+        if flag in ("--config", "-c", "--run_dir", "--ckpt_path"):
+            yield flag.replace("-c", "--config") if flag == "-c" else flag, (
+                value if equals else next(remaining, None)
+            )
+        else:
+            yield option, None
+
+
+class App(LightningCLI):
+    """Parses the options and builds the module, the data and the callbacks, but no trainer yet."""
+
+    def __init__(
+        self,
+        command: str,
+        options: list[str],
+        add_options: Callable[[LightningArgumentParser], None],
+    ) -> None:
+        self._add_options = add_options
+        _quieten()
+        # Tiny values in decaying fields and weights would otherwise slow a CPU several times.
+        torch.set_flush_denormal(True)
+        try:
+            super().__init__(
+                NeuralODE,
+                DataModule,
+                save_config_callback=None,
+                seed_everything_default=0,
+                trainer_defaults={
+                    # Apple's GPUs lack float64, which times and DEIM need.
+                    "accelerator": "cuda" if torch.cuda.is_available() else "cpu",
+                    "devices": 1,
+                    "max_epochs": 10,
+                    "num_sanity_val_steps": 0,
+                    "use_distributed_sampler": False,
+                    "enable_model_summary": False,
+                    "inference_mode": False,
+                },
+                parser_kwargs={"prog": f"lit-node {command}", "exit_on_error": False},
+                args=options,
+                run=False,
+                load_from_checkpoint_support=False,
+            )
+        except argparse.ArgumentError as error:
+            raise UserError(_shortened(str(error), command)) from error
+        except ValueError as error:
+            cause: BaseException | None = error
+            while cause and not isinstance(cause, UserError):
+                cause = cause.__cause__
+            raise (cause or error) from None
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_lightning_class_args(DeimDiagnostics, "deim")
+        parser.add_lightning_class_args(NudgedRollout, "nudging")
+        parser.add_class_arguments(WandbSettings, "wandb")
+        self._add_options(parser)
+
+    def instantiate_trainer(self, **settings: Any) -> Any:
+        """LightningCLI calls this at once, but a trainer must wait for its run folder."""
+
+    def build_trainer(self, callbacks: list[Any], loggers: list[Any], folder: Path) -> Trainer:
+        settings = dict(self.config_init["trainer"].items(branches=False))
+        own = settings["logger"]
+        if own is not False:
+            loggers = loggers + (own if isinstance(own, list) else [] if own in (None, True) else [own])
+        if settings["enable_progress_bar"] is None:
+            settings["enable_progress_bar"] = sys.stdout.isatty()
+        settings |= {"logger": loggers, "default_root_dir": folder, "enable_checkpointing": True}
+        try:
+            return self._instantiate_trainer(
+                settings, [self.config_init["deim"], self.config_init["nudging"], *callbacks]
+            )
+        except (MisconfigurationException, ValueError) as error:
+            raise UserError(f"The trainer's settings do not work: {error}") from error
+
+    def resolved(self) -> dict[str, Any]:
+        """Every setting as plain values, with the data's path made absolute."""
+        config = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
+        config = {key: config[key] for key in STORED_SECTIONS + TRAINING_SECTIONS if key in config}
+        if path := config["data"]["path"]:
+            config["data"]["path"] = str(Path(path).expanduser().resolve())
+        return config
+
+
+def _shortened(message: str, command: str) -> str:
+    """The parser explains every branch of a union; the first lines and the last say enough."""
+    lines = [line.strip(" -") for line in message.splitlines()]
+    lines = [line for line in lines if line and not re.search("NoneType|^Errors:|^Subtypes:|Union", line)]
+    text = " ".join(dict.fromkeys(lines))
+    text = text if len(text) < 400 else f"{text[:300]} ... {text[-90:]}"
+    return f"{text.rstrip('.')}. See `lit-node {command} --help`."
+
+
+def _quieten() -> None:
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    for message in (
+        "LightningCLI's args parameter",
+        ".*does not have many workers",
+        "The number of training batches",
+        ".*LeafSpec",
+        r"Detected call of `lr_scheduler.step\(\)`",
+    ):
+        warnings.filterwarnings("ignore", message)

@@ -1,0 +1,99 @@
+"""`predict`: roll a model out from any state, for any horizon, to NetCDF."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from lightning.pytorch.cli import LightningArgumentParser
+from torch import Tensor
+
+from lit_node.commands.trained import TrainedRun
+from lit_node.data.trajectory import Trajectory
+from lit_node.data.writer import creating, write_states
+from lit_node.data.initial import read_initial_state
+from lit_node.errors import require, require_positive
+from lit_node.terminal import say, track
+
+_DEFAULT_SNAPSHOTS = 100
+
+
+def _add_options(parser: LightningArgumentParser) -> None:
+    add = parser.add_argument
+    add("--case", type=str, help="The trajectory to start from. Default: the first test case.")
+    add("--initial_state", type=str, help="A NetCDF or .npy file to start from instead.")
+    add("--start_time", type=float, help="Which snapshot to start from. Default: the first.")
+    add("--horizon", type=float, help="How long. Default: as the data, or 100 snapshots.")
+    add("--interval", type=float, help="Time between saved states. Default: as in training.")
+    add("--output", type=str, help="Default: predictions.nc in the run folder.")
+
+
+def predict(options: list[str]) -> None:
+    run = TrainedRun.open("predict", options, _add_options)
+    settings, model = run.app.config, run.model
+    require_positive(horizon=settings["horizon"], interval=settings["interval"])
+    source = _starting_at(_source(run), settings["start_time"])
+    times = _times(source, settings["horizon"], settings["interval"], float(model.statistics.interval))
+    output = Path(settings["output"] or run.folder.path / "predictions.nc").expanduser()
+    for given in filter(None, (settings["initial_state"], settings["data"]["path"])):
+        require(
+            output.resolve() != Path(given).expanduser().resolve(),
+            f"{output} is also an input. Give another --output.",
+        )
+    first = torch.from_numpy(source.states[0])
+
+    with torch.no_grad(), creating(output, model.layout, times, {}, first.numpy().dtype) as file:
+
+        def states() -> Iterator[Tensor]:
+            for step in model.stream(first[None], torch.tensor(times)):
+                if not step.alive[0]:
+                    file.blow_up_time = times[step.index]
+                    say(f"The rollout blew up at t = {times[step.index]:g}; later states are NaN.")
+                    return
+                yield model.masked(step.states[0])
+
+        write_states(file, model.layout, track(states(), "Rolling out", len(times)))
+    say(f"Wrote {len(times)} states from {source.name}, t = {times[0]:g} to {times[-1]:g}, to {output}")
+
+
+def _source(run: TrainedRun) -> Trajectory:
+    settings, data = run.app.config, run.app.datamodule
+    if path := settings["initial_state"]:
+        choices = read_initial_state(Path(path).expanduser(), run.model.layout, data.reader_options)
+    else:
+        choices = [case.trajectory for case in run.cases]
+        choices += data.trajectories
+    names = list(dict.fromkeys(each.name for each in choices))
+    name = settings["case"] or names[0]
+    require(name in names, f"Unknown case {name!r}. Choose from {', '.join(names)}.")
+    # A start time may lie anywhere in the whole trajectory, which comes last.
+    matches = [each for each in choices if each.name == name]
+    return matches[0 if settings["start_time"] is None else -1]
+
+
+def _starting_at(source: Trajectory, time: float | None) -> Trajectory:
+    if time is None:
+        return source
+    if len(source) == 1:
+        return Trajectory(source.name, np.array([time]), source.states, source.layout)
+    index = int(np.abs(source.times - time).argmin())
+    require(
+        abs(source.times[index] - time) <= 0.01 * np.diff(source.times).min(),
+        f"{source.name} has no snapshot at t = {time:g}. The nearest is {source.times[index]:.10g}.",
+    )
+    return source.between(index)
+
+
+def _times(source: Trajectory, horizon: float | None, interval: float | None, usual: float) -> np.ndarray:
+    if horizon is None and interval is None and len(source) > 1:
+        return source.times
+    interval = interval or usual
+    horizon = horizon or float(np.ptp(source.times)) or _DEFAULT_SNAPSHOTS * interval
+    require(
+        horizon / interval <= 1e7,
+        f"That is {horizon / interval:.3g} snapshots, and the limit is ten million. "
+        "Lower --horizon, or raise --interval.",
+    )
+    steps = max(1, math.ceil(horizon / interval - 1e-6))
+    return source.times[0] + np.minimum(np.arange(steps + 1) * interval, horizon)

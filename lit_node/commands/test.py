@@ -1,0 +1,16 @@
+"""`test`: score a checkpoint."""
+
+from lit_node.callbacks import Checkpoints, Report
+from lit_node.commands.trained import TrainedRun, logging_to
+from lit_node.terminal import say
+
+
+def test(options: list[str]) -> None:
+    run = TrainedRun.open("test", options)
+    app = run.app
+    app.datamodule.test_cases = run.cases
+    with logging_to(run.folder, app) as loggers:
+        trainer = app.build_trainer([Report(), Checkpoints()], loggers, run.folder.path)
+        trainer.test(app.model, datamodule=app.datamodule, verbose=False)
+    if trainer.is_global_zero:
+        say(f"Scores and figures are in {run.folder.path}")

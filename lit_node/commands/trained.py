@@ -1,0 +1,97 @@
+"""What the commands that start from a checkpoint share."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.cli import LightningArgumentParser
+from lightning.pytorch.loggers import Logger
+
+from lit_node.commands.parser import STORED_SECTIONS, App, Arguments
+from lit_node.data.trajectory import Case
+from lit_node.errors import UserError, require
+from lit_node.model import Model
+from lit_node.runs import checkpoint as checkpoints
+from lit_node.runs.folder import RunFolder
+from lit_node.runs.loggers import MetricsFile, close_wandb, open_wandb
+
+
+@dataclass
+class TrainedRun:
+    app: App
+    file: Path
+    checkpoint: dict[str, Any]
+
+    @staticmethod
+    def open(
+        command: str,
+        options: list[str],
+        add_options: Callable[[LightningArgumentParser], None] = lambda parser: None,
+    ) -> "TrainedRun":
+        def add_all(parser: LightningArgumentParser) -> None:
+            parser.add_argument("--run_dir", type=str, help="A run folder; its best checkpoint.")
+            parser.add_argument("--ckpt_path", type=str, help="A checkpoint.")
+            add_options(parser)
+
+        arguments = Arguments(options)
+        source = arguments.value("--ckpt_path") or arguments.value("--run_dir")
+        if not source:
+            if arguments.only_prints:
+                App(command, arguments.options, add_all)
+            raise UserError(f"`{command}` needs a trained model. Give --run_dir or --ckpt_path.")
+        file = checkpoints.find_checkpoint(source)
+        checkpoint = checkpoints.read_checkpoint(file)
+        stored = checkpoint.get(f"{checkpoints.KEY}_config") or {}
+        # The trainer's settings belong to the machine that trained.
+        stored = {key: stored[key] for key in STORED_SECTIONS if key in stored}
+        return TrainedRun(App(command, arguments.after(stored), add_all), file, checkpoint)
+
+    @cached_property
+    def model(self) -> Model:
+        """With the solver that the options ask for, on the device that they ask for."""
+        module = self.app.model
+        model = checkpoints.restore(self.checkpoint, [type(module.network)])
+        trained = model.dynamics.network
+        require(
+            type(trained) is type(module.network)
+            and all(module.network.settings.get(k, v) == v for k, v in trained.settings.items()),
+            "A trained network's settings cannot change. Drop the --model.network options.",
+        )
+        module.adopt(model)
+        cuda = self.app.config["trainer"]["accelerator"] in ("cuda", "gpu")
+        return module.model.to("cuda" if cuda else "cpu")
+
+    @cached_property
+    def folder(self) -> RunFolder:
+        if given := self.app.config["run_dir"]:
+            folder = RunFolder(Path(given).expanduser())
+            if not folder.summary:
+                folder.require_trainable()
+            return folder
+        return RunFolder.holding(self.file) or RunFolder.new(self.file.stem)
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        """The test cases; or, for a file that is not the one that trained, all its trajectories."""
+        data = self.app.datamodule
+        self.model.layout.require_same(data.trajectories[0].layout, "the model", "The data")
+        try:
+            same = data.splits.fingerprint() == self.checkpoint[checkpoints.KEY]["fingerprint"]
+        except UserError:  # too short to split
+            same = False
+        if same or data.simulator:
+            return data.splits.test
+        return [Case(trajectory, "other data") for trajectory in data.trajectories]
+
+
+@contextmanager
+def logging_to(folder: RunFolder, app: App) -> Iterator[list[Logger]]:
+    silenced = app.config["trainer"]["logger"] is False
+    wandb = None if silenced else open_wandb(app.config_init["wandb"], folder, app.resolved())
+    try:
+        yield [MetricsFile(folder), *([wandb] if wandb else [])]
+    finally:
+        close_wandb(wandb)

@@ -1,0 +1,1 @@
+"""Trajectories, their geometry, and how they are read and served."""

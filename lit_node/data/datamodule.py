@@ -1,0 +1,114 @@
+"""The DataModule: segments to train on, and whole cases to score."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import lightning
+from torch.utils.data import DataLoader
+
+from lit_node.data.readers import read
+from lit_node.data.segments import Segments, SegmentSampler
+from lit_node.data.trajectory import Case, Splits, Trajectory, split_trajectories
+from lit_node.errors import UserError, require_at_least
+from lit_node.scores import Norm
+from lit_node.simulators import Simulator
+
+
+class DataModule(lightning.LightningDataModule):
+    """Trajectories from a file or from a built-in simulator.
+
+    Args:
+        path: A gridded NetCDF file. It takes the place of the simulator.
+        simulator: A built-in data set, generated on first use.
+        time: The file's time coordinate.
+        variables: The file's variables that make up the state.
+        series: The file's dimension that runs over trajectories.
+        periodic: The file's axes that wrap; [] for none.
+        split: How a file is split 70/15/15. auto is by trajectory if there are five or more.
+        from_start: Roll out from a trajectory's first state, though only a later part is scored.
+        batch_size: Segments per step and device.
+        batches_per_epoch: Steps per epoch.
+    """
+
+    def __init__(
+        self,
+        path: str | None = None,
+        simulator: Simulator | None = None,
+        time: str | None = None,
+        variables: list[str] | None = None,
+        series: str | None = None,
+        periodic: list[str] | None = None,
+        split: Literal["auto", "time", "trajectory"] = "auto",
+        from_start: bool = False,
+        batch_size: int = 2,
+        batches_per_epoch: int = 200,
+    ) -> None:
+        super().__init__()
+        require_at_least(1, batch_size=batch_size, batches_per_epoch=batches_per_epoch)
+        self.path, self.simulator = path, None if path else simulator
+        self.reader_options: dict[str, Any] = {
+            "time": time,
+            "variables": variables,
+            "series": series,
+            "periodic": periodic,
+        }
+        self.split, self.from_start = split, from_start
+        self.batch_size, self.batches_per_epoch = batch_size, batches_per_epoch
+        self.norm: Norm = "relative_l2" if self.simulator else "fluctuation"
+
+    @cached_property
+    def trajectories(self) -> list[Trajectory]:
+        if self.path:
+            return read(Path(self.path), **self.reader_options)
+        if self.simulator:
+            return self.simulator.trajectories()
+        raise UserError("No data. Give --data.path FILE.nc, or a config such as vortex.yaml.")
+
+    @cached_property
+    def splits(self) -> Splits:
+        if self.simulator:
+            return self.simulator.split(self.trajectories, self.from_start)
+        return split_trajectories(self.trajectories, self.split, self.from_start)
+
+    @cached_property
+    def segments(self) -> Segments:
+        return Segments(self.splits.train)
+
+    @cached_property
+    def test_cases(self) -> list[Case]:
+        return self.splits.test
+
+    def describe(self) -> str:
+        train, layout = self.splits.train, self.splits.layout
+        return f"{sum(map(len, train))} snapshots of {layout.describe()}"
+
+    def train_dataloader(self) -> DataLoader:
+        trainer: Any = self.trainer
+        module = trainer.lightning_module
+        sampler = SegmentSampler(
+            self.segments,
+            lambda: (trainer.current_epoch, module.segment_snapshots()),
+            self.batch_size,
+            self.batches_per_epoch,
+            module.seed,
+            trainer.global_rank,
+            trainer.world_size,
+        )
+        return DataLoader(self.segments, batch_size=None, sampler=sampler, collate_fn=_unchanged)
+
+    def val_dataloader(self) -> DataLoader:
+        return _one_by_one(self.splits.val)
+
+    def test_dataloader(self) -> DataLoader:
+        return _one_by_one(self.test_cases)
+
+
+def _one_by_one(cases: list[Case]) -> DataLoader:
+    # Lightning would walk through a case's fields and try to move them, so it gets the numbers.
+    numbers: Any = range(len(cases))
+    return DataLoader(numbers, batch_size=None, collate_fn=_unchanged)
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch

@@ -1,0 +1,183 @@
+"""Space as points: what DEIM, sensors, scores and plots know about a domain."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from typing import Any
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+
+class Geometry:
+    """A cloud of points.
+
+    Attributes:
+        shape: the spatial part of a state's shape.
+        points: coordinates, (point, axis).
+        periods: the length after which each axis wraps, or None.
+        weights: cell sizes, (point,).
+        mask: True where a point belongs to the domain, (point,).
+    """
+
+    def __init__(
+        self,
+        points: ArrayLike | Tensor,
+        periods: tuple[float | None, ...] | None = None,
+        weights: ArrayLike | Tensor | None = None,
+        mask: ArrayLike | Tensor | None = None,
+    ) -> None:
+        self.points = torch.as_tensor(points, dtype=torch.float64)
+        self.size, self.ndim = self.points.shape
+        self.shape: tuple[int, ...] = (self.size,)
+        self.axis_names = tuple("xyz"[: self.ndim])
+        self.periods = periods or (None,) * self.ndim
+        ones = torch.ones(self.size, dtype=torch.float64)
+        self.weights = ones if weights is None else torch.as_tensor(weights).double().flatten()
+        self.mask = ones.bool() if mask is None else torch.as_tensor(mask).bool().flatten()
+
+    @cached_property
+    def volume(self) -> float:
+        return float(self.weights[self.mask].sum())
+
+    def spacing(self, count: float) -> float:
+        """The distance between neighbours when `count` points cover the domain evenly."""
+        return float((self.volume / count) ** (1 / max(self.ndim, 1)))
+
+    def usable(self, channels: int) -> Tensor:
+        """Which (point, channel) pairs may hold a sensor."""
+        return self.mask.repeat_interleave(channels)
+
+    def squared_distances(self, first: Tensor, second: Tensor) -> Tensor:
+        """Between two lists of point indices, the short way round periodic axes."""
+        points = self.points.to(first.device)
+        total = points.new_zeros(len(first), len(second))
+        for axis, period in enumerate(self.periods):
+            total += _offsets(points[first, axis], points[second, axis], period).square()
+        return total
+
+    def kernel(self, centres: Tensor, width: float) -> Tensor:
+        """Gaussians about the points `centres`, at every point: (centre, point)."""
+        points = self.points.to(centres.device)
+        total = points.new_ones(len(centres), self.size)
+        for axis, period in enumerate(self.periods):
+            total *= _gaussian(points[centres, axis], points[:, axis], period, width)
+        return total
+
+    def kernel_between(self, centres: Tensor, width: float) -> Tensor:
+        """The columns of `kernel` at its own centres."""
+        return self.kernel(centres, width)[:, centres]
+
+    def kernel_sum(self, centres: Tensor, heights: Tensor, width: float) -> Tensor:
+        """`heights @ kernel(centres, width)`, for heights (..., centre)."""
+        return heights @ self.kernel(centres, width).to(heights.dtype)
+
+    def describe(self) -> str:
+        return f"{self.size} points"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "points": self.points,
+            "periods": self.periods,
+            "weights": self.weights,
+            "mask": self.mask,
+        }
+
+    @staticmethod
+    def from_dict(stored: Mapping[str, Any]) -> Geometry:
+        return Grid(**stored) if "axes" in stored else Geometry(**stored)
+
+
+class Grid(Geometry):
+    """A rectilinear grid, in C order. A periodic axis leaves out its end point."""
+
+    def __init__(
+        self,
+        axes: Mapping[str, ArrayLike | Tensor],
+        periodic: Collection[str] = (),
+        mask: ArrayLike | Tensor | None = None,
+    ) -> None:
+        self.axes = {name: torch.as_tensor(axis).double() for name, axis in axes.items()}
+        self.periodic = [name for name in axes if name in periodic]
+        lines = list(self.axes.values())
+        self.steps = tuple(float(line[-1] - line[0]) / (len(line) - 1) for line in lines)
+        widths = [torch.gradient(line)[0].abs() for line in lines]
+        super().__init__(
+            torch.stack(torch.meshgrid(*lines, indexing="ij"), -1).reshape(-1, len(lines)),
+            tuple(
+                abs(step) * len(line) if name in periodic else None
+                for (name, line), step in zip(self.axes.items(), self.steps, strict=True)
+            ),
+            torch.stack(torch.meshgrid(*widths, indexing="ij")).prod(0),
+            mask,
+        )
+        self.shape = tuple(len(line) for line in lines)
+        self.axis_names = tuple(self.axes)
+        self._tables: dict[tuple[float, torch.device], list[Tensor]] = {}
+
+    @property
+    def is_even(self) -> bool:
+        return all(
+            bool(((line.diff() - step).abs() < 0.01 * abs(step)).all())
+            for line, step in zip(self.axes.values(), self.steps, strict=True)
+        )
+
+    def _factors(self, centres: Tensor, width: float) -> list[tuple[Tensor, Tensor]]:
+        """A Gaussian is a product over axes: per axis, its table and the centres' rows in it."""
+        key = (width, centres.device)
+        if key not in self._tables:
+            if len(self._tables) > 64:
+                self._tables.clear()
+            self._tables[key] = [
+                _gaussian(line, line, period, width).to(centres.device)
+                for line, period in zip(self.axes.values(), self.periods, strict=True)
+            ]
+        rows = [
+            centres // math.prod(self.shape[axis + 1 :]) % size
+            for axis, size in enumerate(self.shape)
+        ]
+        return list(zip(self._tables[key], rows, strict=True))
+
+    def kernel(self, centres: Tensor, width: float) -> Tensor:
+        if self.ndim == 1:
+            return super().kernel(centres, width)
+        total = torch.ones(len(centres), 1, dtype=torch.float64, device=centres.device)
+        for table, rows in self._factors(centres, width):
+            total = (total[:, :, None] * table[rows][:, None, :]).flatten(1)
+        return total
+
+    def kernel_between(self, centres: Tensor, width: float) -> Tensor:
+        if self.ndim == 1:
+            return super().kernel_between(centres, width)
+        factors = [table[rows][:, rows] for table, rows in self._factors(centres, width)]
+        return torch.stack(factors).prod(0)
+
+    def kernel_sum(self, centres: Tensor, heights: Tensor, width: float) -> Tensor:
+        if self.ndim != 2:
+            return super().kernel_sum(centres, heights, width)
+        first, second = (t[rows].to(heights.dtype) for t, rows in self._factors(centres, width))
+        return ((first.T * heights[..., None, :]) @ second).flatten(-2)
+
+    def describe(self) -> str:
+        kinds = (f"{n} {'periodic' if n in self.periodic else 'bounded'}" for n in self.axes)
+        return f"a grid of {' x '.join(map(str, self.shape))} ({', '.join(kinds)})"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"axes": self.axes, "periodic": self.periodic, "mask": self.mask}
+
+
+def _offsets(first: Tensor, second: Tensor, period: float | None) -> Tensor:
+    offsets = first[:, None] - second[None, :]
+    return offsets if period is None else offsets - period * torch.round(offsets / period)
+
+
+def _gaussian(first: Tensor, second: Tensor, period: float | None, width: float) -> Tensor:
+    offsets = _offsets(first, second, period)
+    if period is not None:
+        # The chord in place of the arc keeps the kernel positive definite on a circle.
+        offsets = torch.sin(offsets * (math.pi / period)) * (period / math.pi)
+    # The floor keeps products clear of subnormal numbers, which are slow.
+    return torch.exp((-0.5 * (offsets / width).square()).clamp(min=-30))

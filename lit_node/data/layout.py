@@ -1,0 +1,63 @@
+"""What a state looks like, apart from any values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from lit_node.data.geometry import Geometry
+from lit_node.errors import require
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The geometry, the channels' names, the known inputs' names, and units by name."""
+
+    geometry: Geometry
+    names: tuple[str, ...]
+    input_names: tuple[str, ...] = ()
+    units: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def channels(self) -> int:
+        return len(self.names)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.geometry.shape, self.channels)
+
+    @property
+    def dof(self) -> int:
+        return self.geometry.size * self.channels
+
+    def label(self, name: str) -> str:
+        return f"{name} [{self.units[name]}]" if name in self.units else name
+
+    def describe(self) -> str:
+        return f"{', '.join(self.names)} on {self.geometry.describe()}"
+
+    def require_same(self, other: Layout, mine: str, theirs: str) -> None:
+        """Refuse data with other channels, shape, axis order or cell sizes."""
+        require(
+            (self.names, self.shape) == (other.names, other.shape),
+            f"{theirs} has variables {list(other.names)} of shape {other.geometry.shape}, but "
+            f"{mine} has {list(self.names)} of shape {self.geometry.shape}. "
+            "Give data with the same variables on the same grid.",
+        )
+        first, second = (g.points - g.points[0] for g in (self.geometry, other.geometry))
+        require(
+            self.geometry.axis_names == other.geometry.axis_names
+            and torch.allclose(first, second, atol=1e-3 * float(first.abs().max()), rtol=0),
+            f"{theirs} has other coordinates than {mine} (axes {list(other.geometry.axis_names)} "
+            f"against {list(self.geometry.axis_names)}). Give data on the same grid.",
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"geometry": self.geometry.to_dict()}
+
+    @staticmethod
+    def from_dict(stored: Mapping[str, Any]) -> Layout:
+        return Layout(**{**stored, "geometry": Geometry.from_dict(stored["geometry"])})

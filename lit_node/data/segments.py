@@ -1,0 +1,95 @@
+"""Random runs of consecutive snapshots, for training."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_node.data.trajectory import Trajectory
+from lit_node.errors import require
+
+# A larger training split stays on disk.
+_RESIDENT_VALUES = 2**27
+
+
+class Batch(NamedTuple):
+    """Each field starts with (sample, snapshot), but `origins`: (sample, [trajectory, start])."""
+
+    states: Tensor
+    times: Tensor
+    observed: Tensor
+    inputs: Tensor | None
+    origins: Tensor
+
+
+# The origins of a batch's segments, and how many snapshots each holds.
+Request = tuple[np.ndarray, int]
+
+
+class Segments(torch.utils.data.Dataset):
+    """It is given the training split alone, so no segment can cross into another."""
+
+    def __init__(self, trajectories: Sequence[Trajectory]) -> None:
+        self.lengths = np.array([len(trajectory) for trajectory in trajectories])
+        if self.lengths.sum() * trajectories[0].layout.dof <= _RESIDENT_VALUES:
+            trajectories = [replace(each, states=each.states[:]) for each in trajectories]
+        self.trajectories = trajectories
+
+    def draw(self, count: int, snapshots: int, generator: np.random.Generator) -> np.ndarray:
+        """Origins, with every possible segment equally likely."""
+        starts = (self.lengths - snapshots + 1).clip(min=0)
+        require(
+            starts.any(),
+            f"A segment of {snapshots} snapshots does not fit in the training split, whose longest "
+            f"trajectory has {self.lengths.max()}. Lower --model.rollout_length.",
+        )
+        ends = starts.cumsum()
+        picks = generator.integers(ends[-1], size=count)
+        which = np.searchsorted(ends, picks, side="right")
+        return np.stack([which, picks - (ends - starts)[which]], 1)
+
+    def __getitem__(self, request: Request) -> Batch:
+        origins, snapshots = request
+        parts = [self.trajectories[i].between(start, start + snapshots) for i, start in origins]
+        states = torch.from_numpy(np.stack([part.states[:] for part in parts]))
+        inputs = [part.inputs for part in parts if part.inputs is not None]
+        return Batch(
+            states,
+            torch.from_numpy(np.stack([part.times for part in parts])),
+            ~states.isnan(),
+            torch.from_numpy(np.stack(inputs)) if inputs else None,
+            torch.from_numpy(origins),
+        )
+
+
+class SegmentSampler(torch.utils.data.Sampler):
+    """One rank's share of an epoch's batches. They depend on the seed and the epoch alone.
+
+    `plan` gives the epoch and the snapshots per segment, as they are when iteration starts.
+    """
+
+    def __init__(
+        self,
+        segments: Segments,
+        plan: Callable[[], tuple[int, int]],
+        batch_size: int,
+        batches: int,
+        seed: int,
+        rank: int = 0,
+        ranks: int = 1,
+    ) -> None:
+        self.segments, self.plan, self.seed = segments, plan, seed
+        self.batch_size, self.batches, self.rank, self.ranks = batch_size, batches, rank, ranks
+
+    def __len__(self) -> int:
+        return self.batches
+
+    def __iter__(self) -> Iterator[Request]:
+        epoch, snapshots = self.plan()
+        generator = np.random.default_rng([self.seed, epoch])
+        for _ in range(self.batches):
+            origins = self.segments.draw(self.batch_size * self.ranks, snapshots, generator)
+            yield origins[self.rank :: self.ranks].copy(), snapshots

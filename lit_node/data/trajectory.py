@@ -1,0 +1,178 @@
+"""Trajectories, the cases that are scored, and the splits that hold them."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_node.data.layout import Layout
+from lit_node.errors import require
+from lit_node.integrate import VectorField
+
+_BLOCK_VALUES = 2**19
+
+
+class LazyStates:
+    """(time, *space, channel) on disk, read as it is sliced."""
+
+    def __init__(
+        self, read: Callable[[slice], np.ndarray], rows: range, state_shape: tuple[int, ...]
+    ) -> None:
+        self._read, self._rows = read, rows
+        self.shape = (len(rows), *state_shape)
+        self.ndim = len(self.shape)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def view(self, rows: slice) -> LazyStates:
+        return LazyStates(self._read, self._rows[rows], self.shape[1:])
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        first, *rest = key if isinstance(key, tuple) else (key,)
+        if first is Ellipsis:
+            return self[:][key]
+        if isinstance(first, slice) and (first.step or 1) > 0:
+            rows = self._rows[first]
+            return self._read(slice(rows.start, rows.stop, rows.step))[:, *rest]
+        if isinstance(first, int | np.integer):
+            row = self._rows[int(first)]
+            return self._read(slice(row, row + 1))[0, *rest]
+        return np.stack([self[row] for row in np.arange(len(self))[first]])[:, *rest]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype=dtype)
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """States at increasing float64 times. NaN marks a value that was not observed.
+
+    `true_rhs` is the solver's right-hand side, where the data has one. Only diagnostics call it.
+    """
+
+    name: str
+    times: np.ndarray
+    states: np.ndarray | LazyStates
+    layout: Layout
+    inputs: np.ndarray | None = None
+    true_rhs: VectorField | None = None
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.layout.names)
+
+    def between(self, start: int, stop: int | None = None) -> Trajectory:
+        rows, states = slice(start, stop), self.states
+        return replace(
+            self,
+            times=self.times[rows],
+            states=states.view(rows) if isinstance(states, LazyStates) else states[rows],
+            inputs=None if self.inputs is None else self.inputs[rows],
+        )
+
+    def blocks(self) -> Iterator[slice]:
+        """Runs of snapshots that are small enough to read at once."""
+        size = max(1, _BLOCK_VALUES // self.layout.dof)
+        return (slice(start, min(start + size, len(self))) for start in range(0, len(self), size))
+
+    def snapshots(self) -> Iterator[Tensor]:
+        for rows in self.blocks():
+            yield from torch.from_numpy(self.states[rows])
+
+    def rates(self) -> Iterator[Tensor]:
+        """d state / dt at each snapshot: the solver's, or else second-order time differences."""
+        for rows in self.blocks():
+            if self.true_rhs is not None:
+                inputs = None if self.inputs is None else torch.tensor(self.inputs[rows])
+                states = torch.from_numpy(self.states[rows])
+                yield from self.true_rhs(states, torch.tensor(self.times[rows]), inputs)
+            else:
+                wider = slice(max(rows.start - 2, 0), rows.stop + 2)
+                times, values = self.times[wider], self.states[wider].astype(np.float64)
+                rates = np.gradient(values, times, axis=0, edge_order=2 if len(times) > 2 else 1)
+                yield from torch.from_numpy(rates[rows.start - wider.start : rows.stop - wider.start])
+
+
+@dataclass(frozen=True)
+class Case:
+    """A rollout starts at the trajectory's first state and is scored from `scored_from` on.
+
+    `training_end` is the last time of this trajectory that training saw, if it saw any.
+    """
+
+    trajectory: Trajectory
+    split: str
+    scored_from: int = 1
+    training_end: float | None = None
+
+    @property
+    def name(self) -> str:
+        return self.trajectory.name
+
+
+@dataclass(frozen=True)
+class Splits:
+    train: list[Trajectory]
+    val: list[Case]
+    test: list[Case]
+
+    @property
+    def layout(self) -> Layout:
+        return self.train[0].layout
+
+    def fingerprint(self) -> str:
+        """Tells one training set from another by its times and a few of its states."""
+        digest = hashlib.sha256()
+        for trajectory in self.train:
+            digest.update(trajectory.times.astype("<f8").tobytes())
+            for row in np.linspace(0, len(trajectory) - 1, 5).astype(int):
+                digest.update(trajectory.states[row].astype("<f4").tobytes())
+        return digest.hexdigest()[:16]
+
+
+def held_out(trajectory: Trajectory, split: str, rows: range, seen: int, from_start: bool) -> Case:
+    """The case for a later part of a trajectory whose first `seen` snapshots train."""
+    if from_start:
+        return Case(trajectory.between(0, rows.stop), split, rows.start, trajectory.times[seen - 1])
+    return Case(trajectory.between(rows.start, rows.stop), split)
+
+
+def split_trajectories(
+    trajectories: Sequence[Trajectory],
+    by: Literal["auto", "time", "trajectory"] = "auto",
+    from_start: bool = False,
+) -> Splits:
+    """70/15/15, over whole trajectories if there are five or more, or else in time."""
+    count = len(trajectories)
+    if by == "trajectory" or (by == "auto" and count >= 5):
+        require(count >= 3, f"A split by trajectory needs 3, and the data has {count}. Use 'time'.")
+        share = max(1, round(0.15 * count))
+        return Splits(
+            list(trajectories[: -2 * share]),
+            [Case(trajectory, "val") for trajectory in trajectories[-2 * share : -share]],
+            [Case(trajectory, "test") for trajectory in trajectories[-share:]],
+        )
+    splits = Splits([], [], [])
+    for trajectory in trajectories:
+        length = len(trajectory)
+        require(
+            length >= 14,
+            f"{trajectory.name} has {length} snapshots, too few to split in time. "
+            "Give 14 or more, or at least five trajectories.",
+        )
+        share = round(0.15 * length)
+        seen = length - 2 * share
+        splits.train.append(trajectory.between(0, seen))
+        for cases, split, start in (splits.val, "val", seen), (splits.test, "test", seen + share):
+            cases.append(held_out(trajectory, split, range(start, start + share), seen, from_start))
+    return splits

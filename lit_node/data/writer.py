@@ -1,0 +1,75 @@
+"""Trajectories as NetCDF, written as they are computed."""
+
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import netCDF4
+import numpy as np
+from numpy.typing import DTypeLike
+from torch import Tensor
+
+from lit_node.data.geometry import Grid
+from lit_node.data.layout import Layout
+from lit_node.data.trajectory import Trajectory
+from lit_node.errors import require
+from lit_node.files import FORMAT_VERSION, replacing
+
+
+@contextmanager
+def creating(
+    path: Path,
+    layout: Layout,
+    times: np.ndarray,
+    attributes: Mapping[str, Any],
+    dtype: DTypeLike = "f4",
+    series: Sequence[str] = (),
+) -> Iterator[netCDF4.Dataset]:
+    """A file with its coordinates and an empty variable per channel. It appears when complete."""
+    grid = layout.geometry
+    assert isinstance(grid, Grid)
+    _require_room(path, max(1, len(series)) * len(times) * layout.dof * np.dtype(dtype).itemsize)
+    with replacing(path) as draft, netCDF4.Dataset(draft, "w") as file:
+        file.setncatts({"lit_node_format": FORMAT_VERSION, **attributes})
+        if series:
+            file.createDimension("trajectory", len(series))
+            file.createVariable("trajectory", str, ("trajectory",))[:] = np.array(series, object)
+        axes = {"time": times, **{name: axis.numpy() for name, axis in grid.axes.items()}}
+        for name, axis in axes.items():
+            file.createDimension(name, len(axis))
+            file.createVariable(name, "f8", (name,))[:] = axis
+        for name in grid.axes:
+            file[name].periodic = int(name in grid.periodic)
+        for name in layout.names:
+            file.createVariable(name, dtype, tuple(file.dimensions), fill_value=np.nan)
+        for name, unit in layout.units.items():
+            file[name].units = unit
+        yield file
+
+
+def write_states(
+    file: netCDF4.Dataset, layout: Layout, states: Iterable[Tensor], series: int | None = None
+) -> None:
+    leading = () if series is None else (series,)
+    for row, state in enumerate(states):
+        for name, values in zip(layout.names, state.cpu().unbind(-1), strict=True):
+            file[name][*leading, row] = values.numpy()
+
+
+def write_trajectories(path: Path, trajectories: Sequence[Trajectory]) -> None:
+    """Trajectories that share their layout and times."""
+    first, names = trajectories[0], [each.name for each in trajectories]
+    with creating(path, first.layout, first.times, {}, first.states[0].dtype, names) as file:
+        for number, trajectory in enumerate(trajectories):
+            write_states(file, first.layout, trajectory.snapshots(), number)
+
+
+def _require_room(path: Path, size: int) -> None:
+    free = shutil.disk_usage(next(each for each in path.resolve().parents if each.exists())).free
+    require(
+        size < free,
+        f"{path} would take {size / 1e9:.3g} GB, and its disk has {free / 1e9:.3g} GB free. "
+        "Save fewer snapshots, or write to another disk.",
+    )

@@ -1,0 +1,1 @@
+"""POD, point selection, sliding windows and the scores built on them."""

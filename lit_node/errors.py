@@ -1,0 +1,23 @@
+"""Errors that the user can act on."""
+
+
+class UserError(ValueError):
+    """Bad input. The message names the cause and the remedy, and the CLI prints it alone."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise UserError(message)
+
+
+def require_at_least(minimum: float, **settings: float | None) -> None:
+    """Check each named setting that is not None; NaN fails."""
+    for name, value in settings.items():
+        if value is not None and not value >= minimum:
+            raise UserError(f"{name} is {value}; set it to {minimum} or more.")
+
+
+def require_positive(**settings: float | None) -> None:
+    for name, value in settings.items():
+        if value is not None and not value > 0:
+            raise UserError(f"{name} is {value}; set it to a number above 0.")

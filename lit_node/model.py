@@ -1,0 +1,167 @@
+"""A model ready to use: dynamics, the solver that steps them, and the data's layout and units."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from lit_node.arrays import like, to_tensor
+from lit_node.data.layout import Layout
+from lit_node.data.statistics import Statistics
+from lit_node.dynamics import Dynamics
+from lit_node.errors import require
+from lit_node.integrate import Solver, SolverError, VectorField
+
+# A latent state that has grown by this factor has blown up, though it is still finite.
+_GROWTH_LIMIT = 1e6
+
+
+class Step(NamedTuple):
+    """A batch at one time, in the data's units. Rows that have blown up hold NaN."""
+
+    index: int  # type: ignore[assignment]
+    states: Tensor
+    rates: Tensor
+    alive: list[bool]
+
+
+# (index, states, alive) -> corrected states, or None to leave them
+Correction = Callable[[int, Tensor, list[bool]], Tensor | None]
+
+
+@dataclass
+class Model:
+    dynamics: Dynamics
+    layout: Layout
+    solver: Solver
+    statistics: Statistics
+
+    @property
+    def device(self) -> torch.device:
+        return self.statistics.mean.device
+
+    def to(self, device: str | torch.device) -> "Model":
+        self.dynamics.to(device)
+        self.statistics.to(device)
+        return self
+
+    def rhs(self, state: Any, time: float | None = None, inputs: Any = None) -> Any:
+        """d state / dt, for a state (*space, channel) or a batch of them."""
+        values = self._checked(state, batched=True)
+        batch = self.statistics.fill(values.reshape(-1, *self.layout.shape))
+        times = batch.new_full((len(batch),), float(time or 0), dtype=torch.float64)
+        with torch.set_grad_enabled(isinstance(state, Tensor) and torch.is_grad_enabled()):
+            rates = self.dynamics.state_rate(batch, times, self._inputs(inputs, len(batch)))
+        return like(state, self.masked(rates).reshape(values.shape).to(values.dtype))
+
+    def rollout(self, state: Any, times: Any, inputs: Any = None) -> Any:
+        """The states (time, *space, channel) at `times`, starting from `state` at `times[0]`.
+
+        The times may be any distance apart. From a blow-up on, the states are NaN.
+        """
+        values, clock = self._checked(state), to_tensor(times).double()
+        require(
+            clock.ndim == 1 and len(clock) and clock.isfinite().all() and (clock.diff() > 0).all(),
+            "times must be a list of finite numbers that increase.",
+        )
+        states = values.new_full((len(clock), *values.shape), torch.nan)
+        with torch.set_grad_enabled(values.requires_grad and torch.is_grad_enabled()):
+            for step in self.stream(values[None], clock, self._inputs(inputs, len(clock))):
+                if not step.alive[0]:
+                    warnings.warn(f"The rollout blew up at t = {clock[step.index]:g}.", stacklevel=2)
+                    break
+                states[step.index] = self.masked(step.states[0])
+        return like(state, states)
+
+    def stream(
+        self,
+        states: Tensor,
+        times: Tensor,
+        inputs: Tensor | None = None,
+        correct: Correction | None = None,
+    ) -> Iterator[Step]:
+        """Roll a batch of states out over shared times, with inputs (time, input)."""
+        dynamics, field, count = self.dynamics, self.dynamics.bind(), len(states)
+        intervals, times = times.diff().tolist(), times.to(self.device)
+        first = latent = dynamics.encode(self.statistics.fill(states.to(self.device)))
+        limit = _GROWTH_LIMIT * (1 + first.detach().abs().max())
+        alive = torch.ones(count, dtype=torch.bool, device=self.device)
+        flags = [True] * count
+
+        def parked(latent: Tensor, healthy: Tensor) -> Tensor:
+            """Put rows that have blown up back at the start, where they harm no solver."""
+            nonlocal alive, flags
+            alive = alive & healthy
+            flags = alive.tolist()
+            return latent if all(flags) else _choose(alive, latent, first)
+
+        for index, time in enumerate(times):
+            now = time.expand(count)
+            held = None if inputs is None else inputs[index].to(self.device).expand(count, -1)
+            latent = parked(latent, latent.abs().reshape(count, -1).amax(1) < limit)
+            decoded = dynamics.decode(latent)
+            if correct and index and (corrected := correct(index, decoded, flags)) is not None:
+                latent = dynamics.encode(corrected)
+                decoded = dynamics.decode(latent)
+            rate = field(latent, now, held)
+            latent = parked(latent, rate.reshape(count, -1).sum(1).isfinite())
+            shown = [decoded, dynamics.decode_rate(rate)]
+            if not all(flags):
+                rate = _choose(alive, rate, 0.0)
+                shown = [_choose(alive, part, torch.nan) for part in shown]
+            yield Step(index, shown[0], shown[1], flags)
+            if index < len(intervals) and any(flags):
+                latent = self._advance(field, latent, now, intervals[index], held, rate)
+
+    def _advance(
+        self,
+        field: VectorField,
+        latent: Tensor,
+        time: Tensor,
+        interval: float,
+        inputs: Tensor | None,
+        rate: Tensor,
+    ) -> Tensor:
+        span, substeps = torch.full_like(time, interval), self.solver.substeps(interval)
+        try:
+            return self.solver.advance(field, latent, time, span, substeps, inputs, rate)
+        except SolverError:
+            if len(latent) == 1:
+                return torch.full_like(latent, torch.nan)
+        # An adaptive solver fails for a whole batch, so find the rows that are to blame.
+        held = None if inputs is None else inputs[:1]
+        rows = zip(latent.split(1), rate.split(1), strict=True)
+        return torch.cat([self._advance(field, row, time[:1], interval, held, k) for row, k in rows])
+
+    def masked(self, states: Tensor) -> Tensor:
+        """With NaN outside the domain."""
+        geometry = self.layout.geometry
+        outside = ~geometry.mask.reshape(*geometry.shape, 1).to(states.device)
+        return states.masked_fill(outside, torch.nan)
+
+    def _checked(self, state: Any, batched: bool = False) -> Tensor:
+        values, shape = to_tensor(state).to(self.device), self.layout.shape
+        require(
+            (values.shape[-len(shape) :] if batched else values.shape) == shape,
+            f"The state has shape {tuple(values.shape)}, and this model needs {shape}: "
+            f"{', '.join(self.layout.geometry.axis_names)}, then the channels {list(self.layout.names)}.",
+        )
+        return values
+
+    def _inputs(self, inputs: Any, rows: int) -> Tensor | None:
+        names = list(self.layout.input_names)
+        if inputs is None and not names:
+            return None
+        values = to_tensor([] if inputs is None else inputs).to(self.device)
+        require(
+            names and values.shape in ((len(names),), (rows, len(names))),
+            f"This model takes the inputs {names}, but got values of shape {tuple(values.shape)}.",
+        )
+        return values.expand(rows, -1)
+
+
+def _choose(rows: Tensor, chosen: Tensor, otherwise: Tensor | float) -> Tensor:
+    return torch.where(rows.reshape(-1, *[1] * (chosen.ndim - 1)), chosen, otherwise)

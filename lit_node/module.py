@@ -1,0 +1,254 @@
+"""The LightningModule."""
+
+import math
+from typing import Any, Literal
+
+import lightning
+import numpy as np
+import torch
+import torchmetrics
+from torch import Tensor
+
+from lit_node.assimilation.method import FREE
+from lit_node.data.datamodule import DataModule
+from lit_node.data.segments import Batch
+from lit_node.data.statistics import Statistics
+from lit_node.data.trajectory import Case
+from lit_node.dynamics import NeuralDynamics
+from lit_node.errors import require, require_at_least, require_positive
+from lit_node.evaluation import Evaluation
+from lit_node.integrate import TABLEAUS, Solver, choose_substeps
+from lit_node.losses import central_rate, mean_square
+from lit_node.model import Model
+from lit_node.networks import Network, SpectralNetwork
+from lit_node.optimizer import Soap
+from lit_node.replay import ReplayPool
+from lit_node.runs import checkpoint as checkpoints
+
+_STENCIL = 5
+_WARM_UP_STEPS = 50
+
+
+class NeuralODE(lightning.LightningModule):
+    """Trains a network as the right-hand side of an ODE.
+
+    Args:
+        network: The right-hand side. By default, a SpectralNetwork.
+        solver: euler, ssprk3 or rk4; torchdiffeq's dopri5, dopri8, bosh3, fehlberg2 or
+            adaptive_heun; or its fixed-step methods, such as torchdiffeq.rk4 (the 3/8 rule).
+        substeps: Solver steps per snapshot interval. By default, the fewest that are stable and
+            accurate, measured after each epoch.
+        rtol: Of an adaptive solver.
+        atol: Of an adaptive solver, in standard deviations of the data.
+        adjoint: Find gradients by torchdiffeq's adjoint method.
+        checkpointing: Recompute each interval's activations in the backward pass, to save memory.
+        derivative_epochs: First match the network to time differences, for this many epochs.
+        rollout_length: Intervals per training segment, after that.
+        ramp_epochs: Epochs over which the length grows from 1 to rollout_length.
+        loss: mse is the paper's mean squared error. rmse is the root of that, per elapsed time
+            and with the network's penalty; it keeps pulling as the error gets small.
+        optimizer: soap is Adam in the gradients' eigenbasis.
+        learning_rate: At its peak.
+        schedule: Of the learning rate. cosine warms up, then falls to 0 at the last epoch.
+        clip: The largest gradient norm; null for no limit.
+        replay: Drifted states to keep, for segments to start from; 0 starts all from the truth.
+        replay_reset: The chance, at each use, that such a state goes back to the truth.
+    """
+
+    def __init__(
+        self,
+        network: Network | None = None,
+        solver: str = "ssprk3",
+        substeps: int | None = None,
+        rtol: float = 1e-5,
+        atol: float = 1e-6,
+        adjoint: bool = False,
+        checkpointing: bool = False,
+        derivative_epochs: int = 8,
+        rollout_length: int = 2,
+        ramp_epochs: int = 0,
+        loss: Literal["mse", "rmse"] = "rmse",
+        optimizer: Literal["soap", "adam"] = "soap",
+        learning_rate: float = 1e-2,
+        schedule: Literal["cosine", "constant"] = "cosine",
+        clip: float | None = 10.0,
+        replay: int = 0,
+        replay_reset: float = 0.02,
+    ) -> None:
+        super().__init__()
+        require_at_least(1, substeps=substeps, rollout_length=rollout_length)
+        require_at_least(0, derivative_epochs=derivative_epochs, ramp_epochs=ramp_epochs)
+        require_at_least(0, replay=replay, replay_reset=replay_reset)
+        require_positive(learning_rate=learning_rate, clip=clip)
+        require(
+            not (adjoint and solver in TABLEAUS),
+            f"The adjoint needs a torchdiffeq solver, not {solver}. Use dopri5 or torchdiffeq.rk4.",
+        )
+        require(not (adjoint and checkpointing), "Choose adjoint or checkpointing, not both.")
+        # Held in a tuple until `dynamics` owns it, so that its weights have one name.
+        self._unbuilt = (network or SpectralNetwork(),)
+        self.solver, self.substeps = Solver(solver, rtol=rtol, atol=atol), substeps
+        self.adjoint, self.checkpointing = adjoint, checkpointing
+        self.derivative_epochs, self.ramp_epochs = derivative_epochs, ramp_epochs
+        self.rollout_length, self.loss, self.clip = rollout_length, loss, clip
+        self.optimizer, self.learning_rate, self.schedule = optimizer, learning_rate, schedule
+        self.pool = ReplayPool(replay, replay_reset) if replay else None
+        self.seed = torch.initial_seed()
+        self.mean_error = torchmetrics.MeanMetric(nan_strategy="ignore")
+        self.survived = torchmetrics.MeanMetric()
+        self.evaluation: Evaluation
+
+    @property
+    def network(self) -> Network:
+        return self.dynamics.network if hasattr(self, "dynamics") else self._unbuilt[0]
+
+    @property
+    def model(self) -> Model:
+        return Model(self.dynamics, self.layout, self.solver, self.dynamics.statistics)
+
+    def adopt(self, model: Model) -> None:
+        """Take over a model that is already trained."""
+        assert isinstance(model.dynamics, NeuralDynamics)
+        self.dynamics, self.layout = model.dynamics, model.layout
+        self._set_step(model.solver.max_step)
+
+    def setup(self, stage: str) -> None:
+        self.prepare(self.trainer.datamodule)  # type: ignore[attr-defined]
+
+    def prepare(self, data: DataModule) -> None:
+        """Build the network for this data, and scale it by the training split."""
+        self.data = data
+        if hasattr(self, "dynamics"):
+            self.layout.require_same(data.trajectories[0].layout, "the model", "The data")
+            return
+        train, network = data.segments.trajectories, self.network
+        self.layout = train[0].layout
+        network.build(self.layout)
+        self.dynamics = NeuralDynamics(network, Statistics.of(train))
+        with torch.no_grad():
+            network.calibrate(self._encode(self._training_sample(64).states[:, 0]))
+        self._set_step(float(self.dynamics.statistics.interval))
+        self.data.segments.draw(1, self.rollout_length + 1, np.random.default_rng(0))
+
+    def _set_step(self, step: float | None) -> None:
+        if self.substeps:
+            step = float(self.dynamics.statistics.interval) / self.substeps
+        self.solver = Solver(**vars(self.solver) | {"max_step": step})
+
+    def _training_sample(self, count: int) -> Batch:
+        segments = self.data.segments
+        count = max(1, min(count, 2**24 // self.layout.dof))
+        return segments[segments.draw(count, 1, np.random.default_rng(0)), 1]
+
+    def _encode(self, states: Tensor) -> Tensor:
+        return self.dynamics.encode(self.dynamics.statistics.fill(states.to(self.device)))
+
+    def segment_snapshots(self) -> int:
+        """How many snapshots this epoch's training segments hold."""
+        epoch = self.current_epoch - self.derivative_epochs
+        if epoch < 0:
+            return min(_STENCIL, int(self.data.segments.lengths.max()))
+        return 1 + round(self.rollout_length ** min(1, epoch / self.ramp_epochs if self.ramp_epochs else 1))
+
+    def training_step(self, batch: Batch, batch_index: int) -> Tensor:
+        warm_start = self.current_epoch < self.derivative_epochs
+        loss = self.derivative_loss(batch) if warm_start else self.rollout_loss(batch)
+        if self.loss == "rmse":
+            loss = (loss + 1e-20).sqrt()
+        self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=1, sync_dist=True)
+        return loss + self.network.penalty() if self.loss == "rmse" else loss
+
+    def derivative_loss(self, batch: Batch) -> Tensor:
+        latents, middle = self._encode(batch.states), batch.times.shape[1] // 2
+        inputs = None if batch.inputs is None else batch.inputs[:, middle]
+        rate = self.dynamics.rhs(latents[:, middle], batch.times[:, middle], inputs)
+        misses = (rate - central_rate(latents, batch.times)) / self.dynamics.statistics.rate_scale
+        return mean_square(misses, batch.observed.all(1))
+
+    def rollout_loss(self, batch: Batch) -> Tensor:
+        """The DEIM paper's Eq. 11, as a mean over points."""
+        if self.pool:
+            generator = np.random.default_rng([self.seed, self.global_step, self.global_rank])
+            batch, slots, live = self.pool.draw(batch, self.data.segments, generator)
+        truth = self._encode(batch.states)
+        start = self.pool.starts(truth[:, 0], slots, live) if self.pool else truth[:, 0]
+        field = self.dynamics.rhs if self.adjoint else self.dynamics.bind()
+        parameters = tuple(self.parameters()) if self.adjoint else None
+        steps = self.solver.segment(
+            field, start, batch.times, batch.inputs, self.checkpointing, parameters
+        )
+        predicted = torch.stack(list(steps), 1)
+        if self.pool:
+            self.pool.store(slots, batch, predicted[:, -1], truth[:, -1])
+        misses = predicted - truth[:, 1:]
+        if self.loss == "rmse":
+            elapsed = (batch.times[:, 1:] - batch.times[:, :1]).to(misses.dtype)
+            elapsed = elapsed.reshape(*elapsed.shape, *[1] * (misses.ndim - 2))
+            misses = misses / (elapsed * self.dynamics.statistics.rate_scale)
+        return mean_square(misses, batch.observed[:, 1:])
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        norm = torch.nn.utils.clip_grad_norm_(self.parameters(), self.clip or math.inf)
+        if not norm.isfinite():
+            # A segment that blew up must not reach the weights.
+            optimizer.zero_grad()
+
+    def configure_optimizers(self) -> Any:
+        kind = Soap if self.optimizer == "soap" else torch.optim.Adam
+        optimizer = kind(self.parameters(), lr=self.learning_rate)
+        if self.schedule == "constant":
+            return optimizer
+        total = self.trainer.estimated_stepping_batches
+        require(math.isfinite(total), "The cosine schedule needs an end. Set --trainer.max_epochs.")
+
+        def factor(step: int) -> float:
+            warmth = min(1, (step + 1) / min(_WARM_UP_STEPS, 1 + total / 10))
+            return warmth * (1 + math.cos(math.pi * min(1, step / max(1, total)))) / 2
+
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+        return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
+
+    def on_validation_start(self) -> None:
+        if self.substeps or self.trainer.state.fn != "fit":
+            return
+        sample = self._training_sample(4)
+        interval = float(self.dynamics.statistics.interval)
+        inputs = None if sample.inputs is None else sample.inputs[:, 0].to(self.device)
+        states, times = self._encode(sample.states[:, 0]), sample.times[:, 0].to(self.device)
+        field = self.dynamics.bind()
+        self._set_step(
+            interval / choose_substeps(self.solver.method, field, states, times, interval, inputs)
+        )
+
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        """Open a case's evaluation, so that callbacks can add methods and watchers to it."""
+        if isinstance(batch, int):
+            cases = self.data.test_cases if self.trainer.testing else self.data.splits.val
+            self.evaluation = self.open_evaluation(cases[batch])
+        return batch
+
+    def open_evaluation(self, case: Case) -> Evaluation:
+        return Evaluation(self.model, case, self.data.norm, {"free": FREE})
+
+    def validation_step(self, case_number: int, batch_index: int) -> None:
+        # Nudging uses the truth and flatters a poor model, so only the free rollout ranks epochs.
+        curve = self.evaluation.run().curves["free"]
+        self.mean_error.update(curve.mean)
+        self.survived.update(curve.survived)
+        self.log("val/mean_error", self.mean_error, batch_size=1)
+        self.log("val/survived", self.survived, batch_size=1)
+
+    def test_step(self, case_number: int, batch_index: int) -> None:
+        self.evaluation.run()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[checkpoints.KEY] = checkpoints.describe(self.model) | {
+            "fingerprint": self.data.splits.fingerprint(),
+            "replay": self.pool.state_dict() if self.pool else None,
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        stored = checkpoint[checkpoints.KEY]
+        self._set_step(stored["solver"]["max_step"])
+        if self.pool and stored["replay"]:
+            self.pool.load_state_dict(stored["replay"])

@@ -1,0 +1,40 @@
+"""The contract of a learned right-hand side."""
+
+import inspect
+from typing import Any, Self
+
+from torch import Tensor, nn
+
+from lit_node.data.layout import Layout
+from lit_node.integrate import VectorField
+
+
+class Network(nn.Module):
+    """Maps standardised states (batch, *space, channel) to rates of order one.
+
+    The constructor takes settings alone, so that a config can name it before any data is read.
+    """
+
+    settings: dict[str, Any]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # A checkpoint stores these in place of a pickled object.
+        network = super().__new__(cls)
+        names = list(inspect.signature(cls.__init__).parameters)[1:]
+        network.__dict__["settings"] = dict(zip(names, args, strict=False)) | kwargs
+        return network
+
+    def build(self, layout: Layout) -> None:
+        """Create the parameters and buffers for states of this layout."""
+        raise NotImplementedError
+
+    def calibrate(self, states: Tensor) -> None:
+        """Set buffers from a sample of standardised training states, once, before training."""
+
+    def bind(self) -> VectorField:
+        """`forward`, with the work that no state enters done once for a whole rollout."""
+        return self
+
+    def penalty(self) -> Tensor | float:
+        """A term that training adds to the root-mean-square loss."""
+        return 0.0

@@ -1,0 +1,199 @@
+"""The default network for grids."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from lit_node.data.geometry import Grid
+from lit_node.data.layout import Layout
+from lit_node.errors import UserError, require_at_least
+from lit_node.integrate import VectorField
+from lit_node.networks.base import Network
+
+
+class SpectralNetwork(Network):
+    """Learned Fourier filters, combined point by point.
+
+    With z the channels, some filtered copies of them and the gradients of those copies,
+
+        du/dt = L u + w . z + z . Q z + MLP(u),
+
+    where L is a learned differential operator of order four. Each filter starts as a power of
+    |k|, so every point sees the whole domain. A bounded axis is mirrored at its ends.
+
+    Args:
+        filters: How many filtered fields. By default, two more than twice the channels.
+        hidden: Width of the pointwise MLP; 0 leaves it out.
+        symmetric: Commute with rotations (in 1-D, with reflection). Channels must be scalars.
+        sparsity: Weight of the penalty that switches off the terms that the data does not need.
+    """
+
+    power: Tensor
+    exponents: Tensor
+    stencils: Tensor
+    derivatives: Tensor
+    operators: Tensor
+    domain: Tensor
+
+    def __init__(
+        self,
+        filters: int | None = None,
+        hidden: int = 16,
+        symmetric: bool = False,
+        sparsity: float = 1e-3,
+    ) -> None:
+        super().__init__()
+        require_at_least(1, filters=filters)
+        require_at_least(0, hidden=hidden, sparsity=sparsity)
+        self.filters, self.hidden = filters, hidden
+        self.symmetric, self.sparsity = symmetric, sparsity
+
+    def build(self, layout: Layout) -> None:
+        grid, channels = layout.geometry, layout.channels
+        if not (isinstance(grid, Grid) and grid.ndim <= 2 and grid.is_even):
+            raise UserError(
+                "SpectralNetwork needs a 1-D or 2-D grid with evenly spaced points. "
+                "Resample the data, or choose another --model.network."
+            )
+        self.shape = grid.shape
+        self.mirrored = [axis - grid.ndim for axis, p in enumerate(grid.periods) if p is None]
+        self.axes = tuple(range(-grid.ndim, 0))
+        self.masked = not grid.mask.all()
+        self.register_buffer("domain", grid.mask.reshape(grid.shape).float(), persistent=False)
+        self._tabulate_waves(grid)
+
+        count = self.filters or 2 * channels + 2
+        scalars = channels + count
+        features = scalars + grid.ndim * count
+        shapes = torch.zeros(count, len(self.exponents))
+        shapes[:, 0] = torch.linspace(-1.5, 0.5, count) + 0.1 * torch.randn(count)
+        self.filter_shapes = nn.Parameter(shapes)
+        self.mixing = nn.Parameter(
+            torch.eye(channels).repeat(count, 1)[:count] + 0.1 * torch.randn(count, channels)
+        )
+        self.stencil_weights = nn.Parameter(torch.zeros(count, self.stencils.shape[1]))
+        self.operator_weights = nn.Parameter(torch.zeros(channels, channels, len(self.operators)))
+        self.bias = nn.Parameter(torch.zeros(channels, 1))
+        if self.symmetric:
+            self.linear = nn.Parameter(torch.zeros(channels, scalars))
+            self.products = nn.Parameter(torch.zeros(channels, scalars, scalars))
+            # Its symmetric part weighs dot products of gradients, the rest cross products.
+            self.gradient_products = nn.Parameter(torch.zeros(channels, count, count))
+        else:
+            self.linear = nn.Parameter(torch.zeros(channels, features))
+            self.products = nn.Parameter(torch.zeros(channels, features, features))
+        width = self.hidden
+        self.hidden_weight = nn.Parameter(torch.randn(width, channels) * 0.5 / channels**0.5)
+        self.hidden_bias = nn.Parameter(torch.randn(width, 1) * 0.5)
+        self.output_weight = nn.Parameter(torch.zeros(channels, width))
+        self.register_buffer("power", torch.ones(channels, self.exponents.shape[1]))
+
+    def _tabulate_waves(self, grid: Grid) -> None:
+        """The fixed functions of the wave vector that filters and stencils are sums of."""
+        self.sizes = [
+            n if period else 2 * n for n, period in zip(grid.shape, grid.periods, strict=True)
+        ]
+        lines = [torch.fft.fftfreq(n) for n in self.sizes[:-1]]
+        lines.append(torch.fft.rfftfreq(self.sizes[-1]))
+        self.spectrum_shape = tuple(len(line) for line in lines)
+        # Per axis, 1 at the shortest wave that the grid holds.
+        phase = 2 * torch.stack(torch.meshgrid(*lines, indexing="ij")).flatten(1)
+        steps = torch.tensor(grid.steps)
+        wave = phase * (steps.abs().min() / steps)[:, None]
+        length = wave.norm(dim=0)
+        # The mean passes as the longest wave does.
+        log_length = length.clamp(min=float(length[length > 0].min())).log()
+        position = 2 * (log_length - log_length.min()) / (log_length.max() - log_length.min()) - 1
+        along = phase.square()
+        across = along.sum(0) - along
+        bends = [torch.cos(order * position.clamp(-1, 1).acos()) for order in (2, 3)]
+        second, fourth = wave.square(), wave.square() * along
+        if self.symmetric:
+            roll_off = [along.sum(0), along.square().sum(0)]
+            operators = [second.sum(0), fourth.sum(0), second.sum(0).square()]
+        else:
+            roll_off = [*along, *along.square()]
+            operators = [*second, *fourth, second.sum(0).square()]
+        tables = {
+            "exponents": torch.stack([log_length, *bends, *roll_off]),
+            "stencils": torch.stack([along, across, along**2, along * across], 1),
+            # The shortest wave has no odd derivative.
+            "derivatives": wave * (phase.abs() < 1 - 1e-6),
+            "operators": -torch.stack(operators),
+        }
+        for name, table in tables.items():
+            self.register_buffer(name, table, persistent=False)
+
+    def _spectrum(self, fields: Tensor) -> Tensor:
+        for axis in self.mirrored:
+            fields = torch.cat([fields, fields.flip(axis)], axis)
+        return torch.fft.rfftn(fields, dim=self.axes).flatten(2)
+
+    def calibrate(self, states: Tensor) -> None:
+        fields = states.movedim(-1, 1)
+        power = self._spectrum(fields).abs().square().mean(0) * 2 / math.prod(self.sizes) ** 2
+        self.power.copy_(power + 1e-14)
+
+    def _symbols(self) -> Tensor:
+        """What each input channel's spectrum is multiplied by: (field, channel, wave)."""
+        filters = torch.exp(self.filter_shapes @ self.exponents)
+        stencils = self.derivatives[:, None] * torch.exp(3 * self.stencil_weights @ self.stencils)
+        gradients = stencils * filters
+        # Unit variance on the training data lets a filter change shape at a steady size.
+        power = self.mixing.square() @ self.power
+        filters = filters * (filters.square() * power).sum(-1, keepdim=True).rsqrt()
+        gradients = gradients * (gradients.square() * power).sum((0, 2))[:, None].rsqrt()
+        curvature = (self.operators[0].square() * self.power).sum(-1, keepdim=True).rsqrt()
+        operator = self.operator_weights @ self.operators * curvature
+        mixing = self.mixing[:, :, None]
+        even = torch.cat([operator, filters[:, None] * mixing])
+        return torch.cat([even + 0j, (gradients[:, :, None] * mixing).flatten(0, 1) * 1j])
+
+    def _quadratic_form(self) -> Tensor:
+        if not self.symmetric:
+            return self.products
+        turned = self.gradient_products.mT
+        dot, cross = self.gradient_products + turned, self.gradient_products - turned
+        if len(self.axes) == 2:
+            dot = torch.cat([torch.cat([dot, cross], 2), torch.cat([-cross, dot], 2)], 1)
+        return torch.stack([torch.block_diag(*pair) for pair in zip(self.products, dot, strict=True)])
+
+    def bind(self) -> VectorField:
+        with torch.autocast(self.bias.device.type, enabled=False):
+            symbols, form = self._symbols(), self._quadratic_form()
+        channels, features, _ = form.shape
+        linear = nn.functional.pad(self.linear, (0, features - self.linear.shape[1]))
+        form, linear = form.flatten(0, 1), linear.reshape(-1, 1)
+        crop = (..., *(slice(n) for n in self.shape))
+
+        def field(state: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
+            fields = state.movedim(-1, 1)
+            spectrum = self._spectrum(fields * self.domain if self.masked else fields)
+            mixed = symbols[:, 0] * spectrum[:, :1]
+            for channel in range(1, channels):
+                mixed = mixed + symbols[:, channel] * spectrum[:, channel, None]
+            mixed = mixed.unflatten(2, self.spectrum_shape)
+            filtered = torch.fft.irfftn(mixed, self.sizes, self.axes)[crop].flatten(2)
+            values = fields.flatten(2)
+            operated, filtered = filtered.split([channels, features - channels], 1)
+            z = torch.cat([values, filtered], 1)
+            batch = len(z)
+            weighted = torch.baddbmm(linear, form.expand(batch, -1, -1), z)
+            rate = (weighted.unflatten(1, (channels, features)) * z[:, None]).sum(2)
+            rate = rate + operated + self.bias
+            if self.hidden:
+                weight = self.hidden_weight.expand(batch, -1, -1)
+                hidden = nn.functional.silu(torch.baddbmm(self.hidden_bias, weight, values))
+                rate = torch.baddbmm(rate, self.output_weight.expand(batch, -1, -1), hidden)
+            return rate.unflatten(2, self.shape).movedim(1, -1)
+
+        return field
+
+    def forward(self, state: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
+        return self.bind()(state, time, inputs)
+
+    def penalty(self) -> Tensor:
+        terms = [self.linear, self._quadratic_form(), self.output_weight, self.filter_shapes[:, 1:]]
+        sizes = torch.cat([term.flatten() for term in terms])
+        return self.sparsity * (sizes.square() + 1e-6).sqrt().sum()

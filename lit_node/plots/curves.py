@@ -1,0 +1,79 @@
+"""Scores against time."""
+
+from collections.abc import Mapping
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from lit_node.deim.diagnosis import TRUTH, Diagnosis
+from lit_node.evaluation import Evaluation
+from lit_node.plots.style import COLOURS, GREY, panels, plain, styled
+from lit_node.scores import NORM_LABELS, ErrorCurve
+
+_BASELINES = {"persistence": ":", "mean_flow": "--", "last_period": "-."}
+
+
+def case_title(evaluation: Evaluation) -> str:
+    return plain(f"{evaluation.case.name} ({evaluation.case.split})")
+
+
+def draw_errors(axes: Any, curves: Mapping[str, ErrorCurve]) -> None:
+    colours = cycle(COLOURS)
+    for name, curve in curves.items():
+        style = {"color": GREY, "ls": _BASELINES[name]} if name in _BASELINES else {}
+        style = style or {"color": next(colours)}
+        shown = np.where(np.isfinite(curve.errors) & (curve.errors > 0), curve.errors, np.nan)
+        blew_up = curve.blow_up_time
+        label = name if blew_up is None else f"{name}: blew up at t = {blew_up:g}"
+        axes.plot(curve.times[1:], shown[1:], label=plain(label), **style)
+        if blew_up is not None:
+            axes.axvline(blew_up, lw=0.8, ls="--", color=style["color"])
+    if any(np.isfinite(line.get_ydata()).any() for line in axes.lines):
+        axes.set_yscale("log")
+        axes.set_ylim(top=min(axes.get_ylim()[1], 10))
+
+
+def mark_training_end(axes: Any, time: float | None) -> None:
+    if time is not None:
+        axes.axvline(time, color="black", lw=0.8, ls="--", label="end of training data")
+
+
+@styled
+def error_curves(evaluation: Evaluation) -> Figure:
+    figure, ((axes,),) = panels(1, 1, (6, 2.9))
+    draw_errors(axes, evaluation.curves)
+    mark_training_end(axes, evaluation.case.training_end)
+    axes.set(
+        xlabel=plain(evaluation.model.layout.label("time")),
+        ylabel=NORM_LABELS[evaluation.norm],
+        title=case_title(evaluation),
+    )
+    figure.legend(loc="outside right center")
+    return figure
+
+
+@styled
+def deim_scores(diagnosis: Diagnosis, title: str) -> Figure:
+    labels = {
+        "interpolation_error": "interpolation error",
+        "point_distance": "point distance / domain",
+        "collapse": "share of points revisited",
+        "effective_rank": "effective rank",
+    }
+    figure, grid = panels(2, 2, (3.6, 2.1), sharex=True)
+    names = [name for name in diagnosis.windows if name != TRUTH]
+    colours = dict(zip(names, cycle(COLOURS))) | {TRUTH: GREY}
+    for axes, (key, label) in zip(grid.flat, labels.items(), strict=True):
+        for name, colour in colours.items():
+            if values := diagnosis.scores[name].get(key):
+                axes.plot(diagnosis.window_times(name), values, color=colour, label=plain(name))
+        axes.set_ylabel(label)
+    if any(value > 0 for name in names for value in diagnosis.scores[name]["interpolation_error"]):
+        grid[0, 0].set_yscale("log")
+    for axes in grid[-1]:
+        axes.set_xlabel(plain(diagnosis.layout.label("time")) + " at the window's end")
+    figure.legend(*grid[1, 1].get_legend_handles_labels(), loc="outside right center")
+    figure.suptitle(f"DEIM scores: {title}")
+    return figure

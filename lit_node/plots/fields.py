@@ -1,0 +1,143 @@
+"""Fields and points in space."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from lit_node.data.geometry import Geometry, Grid
+from lit_node.data.layout import Layout
+from lit_node.deim.diagnosis import TRUTH, Diagnosis
+from lit_node.evaluation import Frame
+from lit_node.plots.style import COLOURS, panels, plain, styled
+
+
+class Snapshots:
+    """A watcher that keeps the truth and the rollouts at a few times, for `comparison`."""
+
+    def __init__(self, times: np.ndarray, count: int = 3) -> None:
+        indices = np.linspace(0, len(times) - 1, count + 1)[1:].round().astype(int)
+        self.times = {int(index): float(times[index]) for index in indices}
+        self.states: dict[float, dict[str, np.ndarray]] = {}
+
+    def __call__(self, index: int, truth: Tensor, frames: Mapping[str, Frame]) -> None:
+        if index in self.times:
+            states = {TRUTH: truth} | {name: frame.state for name, frame in frames.items()}
+            self.states[self.times[index]] = {k: v.cpu().numpy() for k, v in states.items()}
+
+
+def panel_size(geometry: Geometry, area: float = 4.4) -> tuple[float, float]:
+    """In inches, with the domain's shape."""
+    if geometry.ndim < 2:
+        return 3.2, 2.2
+    width, height = np.ptp(geometry.points.numpy(), axis=0)[list(_plane(geometry))]
+    aspect = float(np.clip(width / height, 0.5, 5))
+    return (area * aspect) ** 0.5, (area / aspect) ** 0.5 + 0.1
+
+
+def _plane(geometry: Geometry) -> tuple[int, int]:
+    """The horizontal and the vertical axis of a picture."""
+    return (1, 0) if geometry.axis_names[0].lower() in ("y", "lat", "latitude") else (0, 1)
+
+
+def _label_plane(grid: Any, layout: Layout) -> None:
+    geometry = layout.geometry
+    across, up = (plain(layout.label(geometry.axis_names[axis])) for axis in _plane(geometry))
+    for axes in grid[-1]:
+        axes.set_xlabel(across)
+    for axes in grid[:, 0]:
+        axes.set_ylabel(up)
+
+
+def draw_field(axes: Any, geometry: Geometry, values: np.ndarray, **colours: Any) -> Any:
+    assert isinstance(geometry, Grid)
+    values = np.where(geometry.mask.reshape(geometry.shape), values, np.nan)
+    lines = [line.numpy() for line in geometry.axes.values()]
+    across, up = _plane(geometry)
+    axes.set_aspect("equal")
+    return axes.pcolormesh(lines[across], lines[up], values.transpose(up, across), **colours)
+
+
+def colour_scale(values: np.ndarray, centred: bool = False) -> dict[str, Any]:
+    finite = values[np.isfinite(values)]
+    low, high = (finite.min(), finite.max()) if finite.size else (0, 1)
+    if centred or low < -0.2 * high < 0:
+        limit = max(-low, high, 1e-30)
+        return {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
+    return {"cmap": "viridis", "vmin": low, "vmax": high}
+
+
+@styled
+def comparison(snapshots: Snapshots, layout: Layout, channel: int, title: str) -> Figure:
+    """Truth, prediction and error, and the last corrected rollout if there is one."""
+    geometry, label = layout.geometry, plain(layout.label(layout.names[channel]))
+    states = snapshots.states
+    names = list({name: None for each in states.values() for name in each} | {"free": None})
+    nudged = [name for name in names if name not in (TRUTH, "free")][-1:]
+    shown = ["free", *nudged]
+    absent = np.full(layout.shape, np.nan)
+    fields = {
+        name: np.stack([each.get(name, absent)[..., channel] for each in states.values()])
+        for name in [TRUTH, *shown]
+    }
+    errors = {f"{name} - truth": fields[name] - fields[TRUTH] for name in shown}
+    if geometry.ndim == 1:
+        figure, grid = panels(2, len(states), panel_size(geometry), sharex=True, sharey="row")
+        for column, time in enumerate(states):
+            for row, (group, colours) in enumerate([(fields, ["black", *COLOURS]), (errors, COLOURS)]):
+                for (name, values), colour in zip(group.items(), colours, strict=False):
+                    grid[row, column].plot(geometry.points, values[column], c=colour, label=name)
+            grid[0, column].set_title(f"t = {time:g}")
+            grid[1, column].set_xlabel(plain(layout.label(geometry.axis_names[0])))
+        grid[0, 0].set_ylabel(label)
+        grid[1, 0].set_ylabel(f"error in {label}")
+        grid[0, 0].legend()
+    else:
+        count = len(fields) + len(errors)
+        figure, grid = panels(len(states), count, panel_size(geometry), sharex=True, sharey=True)
+        groups = [
+            (fields, grid[:, : len(fields)], colour_scale(fields[TRUTH]), label),
+            (errors, grid[:, len(fields) :], colour_scale(np.stack([*errors.values()]), True), "error"),
+        ]
+        for group, block, scale, bar in groups:
+            for (name, values), column in zip(group.items(), block.T, strict=True):
+                for axes, time, field in zip(column, states, values, strict=True):
+                    image = draw_field(axes, geometry, field, **scale)
+                    note = ": blew up" if np.isnan(field).all() and name != TRUTH else ""
+                    axes.set_title(f"{name}, t = {time:g}{note}")
+            figure.colorbar(image, ax=block, label=bar, shrink=0.7, aspect=30)
+        _label_plane(grid, layout)
+    figure.suptitle(title)
+    return figure
+
+
+@styled
+def point_trajectories(diagnosis: Diagnosis, title: str) -> Figure:
+    """The DEIM points of every window, coloured by time, for the truth and each rollout."""
+    layout, geometry = diagnosis.layout, diagnosis.layout.geometry
+    names = list(diagnosis.windows)
+    figure, grid = panels(1, len(names), panel_size(geometry, 6.5), sharex=True, sharey=True)
+    coordinates = geometry.points.numpy()
+    for axes, name in zip(grid[0], names, strict=True):
+        points = [window.points.cpu().numpy() for window in diagnosis.windows[name]]
+        times = np.repeat(diagnosis.window_times(name), list(map(len, points)))
+        places = coordinates[np.concatenate(points) // layout.channels]
+        if geometry.ndim == 1:
+            across, up = places[:, 0], times
+            axes.set_xlabel(plain(layout.label(geometry.axis_names[0])))
+        else:
+            across, up = places[:, list(_plane(geometry))].T
+            limits = np.stack([coordinates.min(0), coordinates.max(0)], 1)[list(_plane(geometry))]
+            axes.set(xlim=limits[0], ylim=limits[1], aspect="equal")
+        span = {"vmin": diagnosis.times[0], "vmax": diagnosis.times[-1]}
+        dots = axes.scatter(across, up, c=times, s=7, linewidths=0, cmap="viridis", **span)
+        axes.set_title(plain(name))
+    if geometry.ndim == 1:
+        grid[0, 0].set_ylabel(plain(layout.label("time")))
+    else:
+        _label_plane(grid, layout)
+    figure.colorbar(dots, ax=grid, label=plain(layout.label("time")), shrink=0.9)
+    figure.suptitle(f"DEIM points: {title}")
+    return figure

@@ -1,0 +1,97 @@
+"""Checkpoints hold plain values and tensors, and loading one runs no code from it."""
+
+import pickle
+from collections.abc import Collection
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lit_node import __version__, networks
+from lit_node.data.layout import Layout
+from lit_node.data.statistics import Statistics
+from lit_node.dynamics import NeuralDynamics
+from lit_node.errors import UserError, require
+from lit_node.files import FORMAT_VERSION, require_known_format
+from lit_node.integrate import Solver
+from lit_node.model import Model
+from lit_node.networks import Network
+
+KEY = "lit_node"
+
+
+def class_path(kind: type) -> str:
+    if getattr(networks, kind.__name__, None) is kind:
+        return f"lit_node.networks.{kind.__name__}"
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def describe(model: Model) -> dict[str, Any]:
+    """What `restore` needs besides the weights."""
+    assert isinstance(model.dynamics, NeuralDynamics)
+    network = model.dynamics.network
+    return {
+        "format": FORMAT_VERSION,
+        "version": __version__,
+        "network": {"class_path": class_path(type(network)), "init_args": network.settings},
+        "layout": model.layout.to_dict(),
+        "solver": asdict(model.solver),
+    }
+
+
+def find_checkpoint(path: str | Path) -> Path:
+    """A checkpoint file itself, or a run folder's best one."""
+    path = Path(path).expanduser()
+    file = path / "checkpoints" / "best.ckpt" if path.is_dir() else path
+    require(file.is_file(), f"There is no checkpoint {file}. Check the path, or run `fit` first.")
+    return file
+
+
+def read_checkpoint(path: str | Path) -> dict[str, Any]:
+    file = find_checkpoint(path)
+    try:
+        checkpoint = torch.load(file, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
+        raise UserError(
+            f"{file} is damaged, or holds objects that could run code. Use a checkpoint from `fit`."
+        ) from error
+    require(
+        isinstance(checkpoint, dict) and KEY in checkpoint,
+        f"{file} is not a lit_node checkpoint. Use one from `fit`.",
+    )
+    require_known_format(checkpoint[KEY]["format"], file)
+    return checkpoint
+
+
+def restore(checkpoint: dict[str, Any], classes: Collection[type[Network]] = ()) -> Model:
+    stored = checkpoint[KEY]
+    known = [*classes, *(getattr(networks, name) for name in networks.__all__)]
+    wanted = stored["network"]["class_path"]
+    kind = next((each for each in known if class_path(each) == wanted), None)
+    if kind is None:
+        raise UserError(
+            f"This checkpoint's network, {wanted!r}, is not lit_node's own. If you trust it, name "
+            "it again: --model.network CLASS_PATH, or load(path, classes=[TheClass])."
+        )
+    layout, network = Layout.from_dict(stored["layout"]), kind(**stored["network"]["init_args"])
+    with torch.random.fork_rng(devices=[]):
+        network.build(layout)
+    dynamics = NeuralDynamics(network, Statistics(layout))
+    weights = {key.removeprefix("dynamics."): v for key, v in checkpoint["state_dict"].items()}
+    if weights["statistics.rate_scale"].dtype == torch.float64:
+        dynamics.double()
+    dynamics.load_state_dict(weights)
+    return Model(dynamics.eval(), layout, Solver(**stored["solver"]), dynamics.statistics)
+
+
+def load(path: str | Path, classes: Collection[type[Network]] = ()) -> Model:
+    """The model in a checkpoint file, or a run folder's best one. It needs no data.
+
+    Args:
+        path: The run folder or checkpoint.
+        classes: Network classes of your own that the checkpoint may use.
+    """
+    model = restore(read_checkpoint(path), classes)
+    model.dynamics.requires_grad_(False)
+    return model

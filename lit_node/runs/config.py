@@ -1,0 +1,111 @@
+"""Finding configs, and making a stored one safe to parse."""
+
+import re
+from collections.abc import Collection, Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lit_node import networks, simulators
+from lit_node.errors import UserError, require
+
+_OWN_CLASSES = {f"{m.__name__}.{name}" for m in (networks, simulators) for name in m.__all__}
+_TORCH_AND_LIGHTNING = {
+    *(f"torch.optim.{name}" for name in ("Adam", "AdamW", "SGD")),
+    *(f"torch.optim.lr_scheduler.{n}" for n in ("CosineAnnealingLR", "ExponentialLR", "StepLR")),
+    *(f"lightning.pytorch.callbacks.{name}" for name in ("EarlyStopping", "LearningRateMonitor")),
+    "lightning.pytorch.strategies.DDPStrategy",
+}
+# The parser imports whatever these options name, in any spelling.
+_CLASS_OPTIONS = {
+    "network",
+    "simulator",
+    "callbacks",
+    "logger",
+    "plugins",
+    "profiler",
+    "strategy",
+    "accelerator",
+}
+_SECTIONS = {"trainer", "model", "data", "deim", "nudging", "wandb"}
+
+
+def shipped() -> Path:
+    return Path(str(files("lit_node.configs").joinpath("vortex.yaml"))).parent
+
+
+def find_config(name: str) -> Path:
+    """A path if that file exists, otherwise a shipped config."""
+    path = Path(name).expanduser()
+    if path.is_file():
+        return path
+    own = {each.name: each for each in sorted(shipped().glob("*.yaml"))}
+    found = own.get(name) or own.get(f"{name}.yaml")
+    if found is None:
+        raise UserError(f"There is no config {name}. Give a path, or one of {', '.join(own)}.")
+    return found
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        # Given bytes, PyYAML honours a byte order mark.
+        content = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    require(isinstance(content or {}, dict), f"{path} must hold `name: value` settings.")
+    return content or {}
+
+
+def vetted(stored: Mapping[str, Any], named: Collection[str]) -> dict[str, Any]:
+    """A stored config, if parsing it imports only known classes and those in `named`."""
+    allowed = _OWN_CLASSES | _TORCH_AND_LIGHTNING | set(named)
+
+    def check(key: str, value: Any, names_class: bool) -> None:
+        require(re.fullmatch(r"\w+", key), f"The stored config has a setting {key!r}. Remove it.")
+        if isinstance(value, list):
+            for item in value:
+                check(key, item, names_class)
+        elif isinstance(value, dict) and key != "cases":
+            if "class_path" in value or names_class:
+                path = value.get("class_path")
+                require(
+                    isinstance(path, str) and path in allowed,
+                    f"The stored config names the class {path!r}, which is not lit_node's own. "
+                    "If you trust it, name it again in a --config or an option.",
+                )
+                require(
+                    set(value) <= {"class_path", "init_args"}
+                    and isinstance(value.get("init_args", {}), dict),
+                    f"The stored config of {path} has more than init_args. Remove the rest.",
+                )
+                foreign = path not in _OWN_CLASSES
+                for name, each in value.get("init_args", {}).items():
+                    check(str(name), each, foreign)
+            else:
+                for name, each in value.items():
+                    check(str(name), each, name in _CLASS_OPTIONS)
+        elif isinstance(value, str) and names_class:
+            # A bare word imports nothing, unless it is also a file that the parser would read.
+            require(
+                value in allowed or (re.fullmatch(r"[\w/-]+", value) and not Path(value).exists()),
+                f"The stored config sets {key} to {value!r}. If you trust it, name it again.",
+            )
+
+    for key, value in stored.items():
+        if key in _SECTIONS:
+            require(isinstance(value, dict), f"The stored config's {key} is not a section.")
+        else:
+            known = key in ("seed_everything", "optimizer", "lr_scheduler")
+            require(known, f"The stored config has an unknown section {key!r}. Remove it.")
+        check(key, value, key not in _SECTIONS)
+    return dict(stored)
+
+
+def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in config.items():
+        nested = isinstance(value, dict) and value
+        flat |= flattened(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
+    return flat

@@ -1,0 +1,89 @@
+"""How far a rollout is from the truth."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_node.data.layout import Layout
+
+Norm = Literal["relative_l2", "fluctuation"]
+NORM_LABELS = {"relative_l2": "relative L2 error", "fluctuation": "error / fluctuation"}
+_THRESHOLD = 0.1
+
+
+@dataclass(frozen=True)
+class ErrorCurve:
+    """The error at each time: infinite from a blow-up on, NaN where nothing was observed."""
+
+    times: np.ndarray
+    errors: np.ndarray
+    scored_from: int = 1
+
+    @property
+    def _scored(self) -> np.ndarray:
+        errors = self.errors[self.scored_from :]
+        return errors[~np.isnan(errors)]
+
+    @property
+    def mean(self) -> float:
+        return float(self._scored.mean()) if len(self._scored) else math.nan
+
+    @property
+    def final(self) -> float:
+        return float(self._scored[-1]) if len(self._scored) else math.nan
+
+    @property
+    def blow_up_time(self) -> float | None:
+        return self._first(np.isinf(self.errors))
+
+    @property
+    def survived(self) -> float:
+        """The fraction of the rollout before any blow-up."""
+        return float(1 - np.isinf(self.errors).mean())
+
+    @property
+    def time_to_10_percent(self) -> float | None:
+        """From the rollout's start until the error first passes 10%, if it does."""
+        time = self._first(self.errors > _THRESHOLD)
+        return None if time is None else time - float(self.times[0])
+
+    def _first(self, where: np.ndarray) -> float | None:
+        return float(self.times[where.argmax()]) if where.any() else None
+
+
+class ErrorMeter:
+    """Takes a batch of predictions one time after another, and keeps only sums.
+
+    "relative_l2" is the papers' |prediction - truth| / |truth| at each time. "fluctuation" is
+    taken per channel and weighted by cell size, relative to the truth's RMS distance from the
+    training mean over the scored times, and averaged over the channels that vary.
+    """
+
+    def __init__(self, norm: Norm, layout: Layout, mean_field: Tensor, shape: tuple[int, int]) -> None:
+        """`shape` is (times, predictions)."""
+        self.norm, geometry = norm, layout.geometry
+        weights = geometry.mask * (geometry.weights if norm == "fluctuation" else 1.0)
+        self.weights = weights.to(mean_field)
+        self.centre = mean_field if norm == "fluctuation" else torch.zeros_like(mean_field)
+        self.squares = mean_field.new_full((shape[0], shape[1] + 2, layout.channels), torch.inf)
+
+    def update(self, index: int, predictions: Tensor, truth: Tensor) -> None:
+        misses = (torch.cat([predictions, self.centre[None]]) - truth).square_()
+        misses = torch.cat([misses, torch.ones_like(misses[:1])])
+        misses = misses.masked_fill_(truth.isnan(), 0).reshape(len(misses), len(self.weights), -1)
+        self.squares[index] = (misses.mT @ self.weights).nan_to_num(torch.inf, torch.inf)
+
+    def curves(self, times: np.ndarray, scored_from: int) -> list[ErrorCurve]:
+        misses, sizes, seen = self.squares.cpu().split([self.squares.shape[1] - 2, 1, 1], 1)
+        if self.norm == "relative_l2":
+            errors = (misses.sum(-1) / sizes.sum(-1).clamp(min=1e-300)).sqrt()
+            errors = errors.masked_fill(seen.sum(-1) == 0, torch.nan)
+        else:
+            fluctuation = (sizes / seen)[scored_from:].nanmean(0)[0]
+            varies = fluctuation > 1e-24 * self.centre.square().mean().cpu()
+            errors = (misses / seen / fluctuation)[..., varies].sqrt().nanmean(-1)
+        return [ErrorCurve(times, each.numpy(), scored_from) for each in errors.T]

@@ -1,0 +1,6 @@
+"""Built-in data sets."""
+
+from lit_node.simulators.base import Simulator
+from lit_node.simulators.vortex import VortexMerger
+
+__all__ = ["Simulator", "VortexMerger"]

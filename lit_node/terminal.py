@@ -1,0 +1,31 @@
+"""Progress and tables on the terminal."""
+
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+
+Item = TypeVar("Item")
+
+
+def _console(stderr: bool = False, width: int | None = None) -> Console:
+    # Without markup, a user's "[red]" in a name stays text.
+    return Console(markup=False, highlight=False, emoji=False, stderr=stderr, width=width)
+
+
+def say(message: str) -> None:
+    print(message, flush=True)
+
+
+def track(items: Iterable[Item], description: str, total: int) -> Iterable[Item]:
+    return progress.track(items, description.replace("[", r"\["), total, console=_console(True))
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(*header, title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    # A narrow terminal may wrap a line, but no number is ever cut short.
+    _console(width=200).print(table)
