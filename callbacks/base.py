@@ -58,11 +58,13 @@ class CaseCallback(Callback):
         due = every and (epoch % every == 0 or epoch == trainer.max_epochs)
         return bool(due) and not trainer.sanity_checking
 
-    def _start(self, trainer: Trainer, module: Any, batch: Any, number: int, loader: int = 0) -> None:
+    def _start(
+        self, trainer: Trainer, module: Any, batch: Any, number: int, loader: int = 0
+    ) -> None:
         self.trainer, self._number = trainer, number
         self.stage = "test" if trainer.testing else "val"
         if self._due(trainer):
-            self.before_case(module.evaluation)
+            self.before_case(module.open_evaluation(batch))
 
     def _end(self, trainer: Trainer, module: Any, *_: Any, **__: Any) -> None:
         if self._due(trainer):

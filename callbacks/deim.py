@@ -43,7 +43,9 @@ class DeimDiagnostics(CaseCallback):
         super().__init__(every_n_epochs)
         require_at_least(1, window=window, stride=stride)
         self.window, self.stride = window, stride
-        self.settings = DeimSettings(window or max(32, modes or 0), 1, modes, energy, method, oversampling)
+        self.settings = DeimSettings(
+            window or max(32, modes or 0), 1, modes, energy, method, oversampling
+        )
 
     def settings_for(self, snapshots: int) -> DeimSettings:
         window = self.window or max(min(32, snapshots // 4), self.settings.modes or 2)

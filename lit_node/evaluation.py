@@ -63,7 +63,9 @@ class Evaluation:
         rows = dict(zip(self.methods, map(slice, [0, *ends], ends), strict=False))
         correctors = _correctors(model, self.methods, start, times, inputs)
         self.spreads = {
-            name: np.full(len(times), np.nan) for name, each in self.methods.items() if each.rows > 1
+            name: np.full(len(times), np.nan)
+            for name, each in self.methods.items()
+            if each.rows > 1
         }
 
         def correct(index: int, states: Tensor, alive: list[bool]) -> Tensor:
@@ -104,7 +106,9 @@ def _mean(members: Tensor) -> Tensor:
 def _correctors(
     model: Model, methods: Mapping[str, Method], start: Tensor, times: Tensor, inputs: Tensor | None
 ) -> dict[str, Corrector]:
-    settings = {name: Setting(each, model) for name, each in methods.items() if each.policy != "none"}
+    settings = {
+        name: Setting(each, model) for name, each in methods.items() if each.policy != "none"
+    }
     still = [name for name, setting in settings.items() if not setting.method.moving]
     placed = fixed_sensors(model, [settings[name] for name in still], start, times, inputs)
     fixed = dict(zip(still, placed, strict=True))

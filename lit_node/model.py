@@ -71,7 +71,9 @@ class Model:
         with torch.set_grad_enabled(values.requires_grad and torch.is_grad_enabled()):
             for step in self.stream(values[None], clock, self._inputs(inputs, len(clock))):
                 if not step.alive[0]:
-                    warnings.warn(f"The rollout blew up at t = {clock[step.index]:g}.", stacklevel=2)
+                    warnings.warn(
+                        f"The rollout blew up at t = {clock[step.index]:g}.", stacklevel=2
+                    )
                     break
                 states[step.index] = self.masked(step.states[0])
         return like(state, states)
@@ -134,7 +136,9 @@ class Model:
         # An adaptive solver fails for a whole batch, so find the rows that are to blame.
         held = None if inputs is None else inputs[:1]
         rows = zip(latent.split(1), rate.split(1), strict=True)
-        return torch.cat([self._advance(field, row, time[:1], interval, held, k) for row, k in rows])
+        return torch.cat(
+            [self._advance(field, row, time[:1], interval, held, k) for row, k in rows]
+        )
 
     def masked(self, states: Tensor) -> Tensor:
         """With NaN outside the domain."""
@@ -146,8 +150,8 @@ class Model:
         values, shape = to_tensor(state).to(self.device), self.layout.shape
         require(
             (values.shape[-len(shape) :] if batched else values.shape) == shape,
-            f"The state has shape {tuple(values.shape)}, and this model needs {shape}: "
-            f"{', '.join(self.layout.geometry.axis_names)}, then the channels {list(self.layout.names)}.",
+            f"The state has shape {tuple(values.shape)}, and this model needs {shape}, with the "
+            f"channels {list(self.layout.names)} last.",
         )
         return values
 

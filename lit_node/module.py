@@ -13,7 +13,6 @@ from lit_node.assimilation.method import FREE
 from lit_node.data.datamodule import DataModule
 from lit_node.data.segments import Batch
 from lit_node.data.statistics import Statistics
-from lit_node.data.trajectory import Case
 from lit_node.dynamics import NeuralDynamics
 from lit_node.errors import require, require_at_least, require_positive
 from lit_node.evaluation import Evaluation
@@ -53,6 +52,8 @@ class NeuralODE(lightning.LightningModule):
         clip: The largest gradient norm; null for no limit.
         replay: Drifted states to keep, for segments to start from; 0 starts all from the truth.
         replay_reset: The chance, at each use, that such a state goes back to the truth.
+        replay_pull: The share of its drift that such a state should lose per interval. 1 asks
+            for the truth at once, which few networks can do.
     """
 
     def __init__(
@@ -74,6 +75,7 @@ class NeuralODE(lightning.LightningModule):
         clip: float | None = 10.0,
         replay: int = 0,
         replay_reset: float = 0.02,
+        replay_pull: float = 0.05,
     ) -> None:
         super().__init__()
         require_at_least(1, substeps=substeps, rollout_length=rollout_length)
@@ -92,11 +94,11 @@ class NeuralODE(lightning.LightningModule):
         self.derivative_epochs, self.ramp_epochs = derivative_epochs, ramp_epochs
         self.rollout_length, self.loss, self.clip = rollout_length, loss, clip
         self.optimizer, self.learning_rate, self.schedule = optimizer, learning_rate, schedule
-        self.pool = ReplayPool(replay, replay_reset) if replay else None
+        self.pool = ReplayPool(replay, replay_reset, replay_pull) if replay else None
         self.seed = torch.initial_seed()
         self.mean_error = torchmetrics.MeanMetric(nan_strategy="ignore")
         self.survived = torchmetrics.MeanMetric()
-        self.evaluation: Evaluation
+        self._pending: Evaluation | None = None
 
     @property
     def network(self) -> Network:
@@ -148,7 +150,9 @@ class NeuralODE(lightning.LightningModule):
         epoch = self.current_epoch - self.derivative_epochs
         if epoch < 0:
             return min(_STENCIL, int(self.data.segments.lengths.max()))
-        return 1 + round(self.rollout_length ** min(1, epoch / self.ramp_epochs if self.ramp_epochs else 1))
+        return 1 + round(
+            self.rollout_length ** min(1, epoch / self.ramp_epochs if self.ramp_epochs else 1)
+        )
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         warm_start = self.current_epoch < self.derivative_epochs
@@ -178,9 +182,10 @@ class NeuralODE(lightning.LightningModule):
             field, start, batch.times, batch.inputs, self.checkpointing, parameters
         )
         predicted = torch.stack(list(steps), 1)
+        misses = predicted - truth[:, 1:]
         if self.pool:
             self.pool.store(slots, batch, predicted[:, -1], truth[:, -1])
-        misses = predicted - truth[:, 1:]
+            misses = misses - self.pool.forgiven(start - truth[:, 0], misses.shape[1])
         if self.loss == "rmse":
             elapsed = (batch.times[:, 1:] - batch.times[:, :1]).to(misses.dtype)
             elapsed = elapsed.reshape(*elapsed.shape, *[1] * (misses.ndim - 2))
@@ -220,26 +225,29 @@ class NeuralODE(lightning.LightningModule):
             interval / choose_substeps(self.solver.method, field, states, times, interval, inputs)
         )
 
-    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        """Open a case's evaluation, so that callbacks can add methods and watchers to it."""
-        if isinstance(batch, int):
+    def open_evaluation(self, case_number: int) -> Evaluation:
+        """The case that is about to run, so that callbacks can add methods and watchers to it."""
+        if self._pending is None:
             cases = self.data.test_cases if self.trainer.testing else self.data.splits.val
-            self.evaluation = self.open_evaluation(cases[batch])
-        return batch
+            self._pending = Evaluation(
+                self.model, cases[case_number], self.data.norm, {"free": FREE}
+            )
+        return self._pending
 
-    def open_evaluation(self, case: Case) -> Evaluation:
-        return Evaluation(self.model, case, self.data.norm, {"free": FREE})
+    def _evaluate(self, case_number: int) -> Evaluation:
+        self.evaluation, self._pending = self.open_evaluation(case_number), None
+        return self.evaluation.run()
 
     def validation_step(self, case_number: int, batch_index: int) -> None:
         # Nudging uses the truth and flatters a poor model, so only the free rollout ranks epochs.
-        curve = self.evaluation.run().curves["free"]
+        curve = self._evaluate(case_number).curves["free"]
         self.mean_error.update(curve.mean)
         self.survived.update(curve.survived)
         self.log("val/mean_error", self.mean_error, batch_size=1)
         self.log("val/survived", self.survived, batch_size=1)
 
     def test_step(self, case_number: int, batch_index: int) -> None:
-        self.evaluation.run()
+        self._evaluate(case_number)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[checkpoints.KEY] = checkpoints.describe(self.model) | {

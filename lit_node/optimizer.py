@@ -76,9 +76,11 @@ def _direction(gradient: Tensor, state: dict[str, Any], group: dict[str, Any]) -
         rows = gradient.T if axis else gradient
         covariance = state[f"covariance{axis}"].addmm_(rows, rows.T, beta=second, alpha=1 - second)
         if step % group["refresh"] == 0:
-            old = state[f"basis{axis}"]
-            new = torch.linalg.eigh(covariance.double())[1].to(old.dtype)
-            overlap = (old.T @ new).square()
-            state["square"] = state["square"] @ overlap if axis else overlap.T @ state["square"]
-            state[f"basis{axis}"] = new
+            values, vectors = torch.linalg.eigh(covariance.double())
+            state[f"basis{axis}"] = vectors.to(gradient.dtype)
+            # In the new basis, the second moments along this axis must sum to the eigenvalues.
+            values = values.clamp(min=1e-7 * float(values[-1])).to(gradient.dtype)
+            square = state["square"].add_(1e-30)
+            square /= square.sum(1 - axis, keepdim=True)
+            square *= values.unsqueeze(1 - axis)
     return direction

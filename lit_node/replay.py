@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lit_node.data.segments import Batch, Segments
+from lit_node.errors import require
 
 # In standard deviations of the data. A state this far off has nothing left to teach.
 _LOST = 1.5
@@ -18,8 +19,9 @@ class ReplayPool:
     A slot restarts from the truth at random, at the end of its trajectory, or when it is lost.
     """
 
-    def __init__(self, size: int, reset: float) -> None:
-        self.size, self.reset = size, reset
+    def __init__(self, size: int, reset: float, pull: float) -> None:
+        require(0 <= pull <= 1, f"replay_pull is {pull}; give a share between 0 and 1.")
+        self.size, self.reset, self.pull = size, reset, pull
         self.origins = np.full((size, 2), -1)
         self.latents: Tensor | None = None
 
@@ -44,6 +46,10 @@ class ReplayPool:
             self.latents = truth.new_zeros(self.size, *truth.shape[1:])
         self.latents = self.latents.to(truth)
         return torch.where(live.reshape(-1, *[1] * (truth.ndim - 1)), self.latents[slots], truth)
+
+    def forgiven(self, drift: Tensor, intervals: int) -> Tensor:
+        """What may remain of each sample's drift after each interval."""
+        return torch.stack([drift * (1 - self.pull) ** (k + 1) for k in range(intervals)], 1)
 
     def store(self, slots: np.ndarray, batch: Batch, predicted: Tensor, truth: Tensor) -> None:
         assert self.latents is not None

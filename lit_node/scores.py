@@ -63,7 +63,9 @@ class ErrorMeter:
     training mean over the scored times, and averaged over the channels that vary.
     """
 
-    def __init__(self, norm: Norm, layout: Layout, mean_field: Tensor, shape: tuple[int, int]) -> None:
+    def __init__(
+        self, norm: Norm, layout: Layout, mean_field: Tensor, shape: tuple[int, int]
+    ) -> None:
         """`shape` is (times, predictions)."""
         self.norm, geometry = norm, layout.geometry
         weights = geometry.mask * (geometry.weights if norm == "fluctuation" else 1.0)

@@ -47,7 +47,9 @@ class Corrector:
         sensors = self.sensors = self.policy.select() if self.fixed is None else self.fixed
         readings = observe(sensors).double()
         if method.noise:
-            readings = readings + method.noise * setting.scale[sensors] * setting.normal(len(sensors))
+            readings = readings + method.noise * setting.scale[sensors] * setting.normal(
+                len(sensors)
+            )
         if method.missing:
             readings[setting.uniform(len(sensors)) < method.missing] = torch.nan
         heard = readings.isfinite()

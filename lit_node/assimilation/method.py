@@ -63,14 +63,18 @@ class Method:
 
     def __post_init__(self) -> None:
         if self.spreading is None:
-            object.__setattr__(self, "spreading", "optimal" if self.policy == "adaptive" else "none")
+            object.__setattr__(
+                self, "spreading", "optimal" if self.policy == "adaptive" else "none"
+            )
         for name, choices in (
             ("policy", get_args(PolicyName)),
             ("spreading", get_args(SpreadingName)),
             ("kde", ("ranked", "sampled")),
         ):
             value = getattr(self, name)
-            require(value in choices, f"Unknown {name} {value!r}. Choose from {', '.join(choices)}.")
+            require(
+                value in choices, f"Unknown {name} {value!r}. Choose from {', '.join(choices)}."
+            )
         require_at_least(0, gain=self.gain, noise=self.noise, missing=self.missing, seed=self.seed)
         require_at_least(0, model_noise=self.model_noise)
         require_at_least(1, budget=self.budget, window=self.window, interval=self.interval)
@@ -133,5 +137,7 @@ class Setting:
     def kernel_sum(self, sensors: Tensor, heights: Tensor, width: float) -> Tensor:
         """Gaussians of heights (..., sensor) about the sensors, each in its own channel."""
         own = sensors % self.channels == torch.arange(self.channels, device=self.device)[:, None]
-        sums = self.geometry.kernel_sum(sensors // self.channels, heights[..., None, :] * own, width)
+        sums = self.geometry.kernel_sum(
+            sensors // self.channels, heights[..., None, :] * own, width
+        )
         return sums.mT.flatten(-2)

@@ -1,6 +1,7 @@
 """The LightningCLI behind every command that takes a config."""
 
 import argparse
+import ctypes
 import json
 import logging
 import re
@@ -42,7 +43,9 @@ class Arguments:
             self.options += [flag] if value is None else [f"{flag}={value}"]
 
     def value(self, flag: str) -> str | None:
-        given = [option.partition("=")[2] for option in self.options if option.startswith(f"{flag}=")]
+        given = [
+            option.partition("=")[2] for option in self.options if option.startswith(f"{flag}=")
+        ]
         return given[-1] if given else None
 
     @property
@@ -66,8 +69,9 @@ def _pairs(options: Sequence[str]) -> Iterator[tuple[str, str | None]]:
     for option in remaining:
         flag, equals, value = option.partition("=")
         if flag in ("--config", "-c", "--run_dir", "--ckpt_path"):
-            yield flag.replace("-c", "--config") if flag == "-c" else flag, (
-                value if equals else next(remaining, None)
+            yield (
+                flag.replace("-c", "--config") if flag == "-c" else flag,
+                (value if equals else next(remaining, None)),
             )
         else:
             yield option, None
@@ -84,8 +88,7 @@ class App(LightningCLI):
     ) -> None:
         self._add_options = add_options
         _quieten()
-        # Tiny values in decaying fields and weights would otherwise slow a CPU several times.
-        torch.set_flush_denormal(True)
+        _tune_process()
         try:
             super().__init__(
                 NeuralODE,
@@ -121,14 +124,19 @@ class App(LightningCLI):
         parser.add_class_arguments(WandbSettings, "wandb")
         self._add_options(parser)
 
-    def instantiate_trainer(self, **settings: Any) -> Any:
-        """LightningCLI calls this at once, but a trainer must wait for its run folder."""
+    def instantiate_classes(self) -> None:
+        """The trainer must wait for its run folder, and an --optimizer for the network."""
+        self.config_init = self.parser.instantiate(self.config)
+        self.datamodule, self.model = self.config_init["data"], self.config_init["model"]
 
     def build_trainer(self, callbacks: list[Any], loggers: list[Any], folder: Path) -> Trainer:
+        self._add_configure_optimizers_method_to_model(None)
         settings = dict(self.config_init["trainer"].items(branches=False))
         own = settings["logger"]
         if own is not False:
-            loggers = loggers + (own if isinstance(own, list) else [] if own in (None, True) else [own])
+            loggers = loggers + (
+                own if isinstance(own, list) else [] if own in (None, True) else [own]
+            )
         if settings["enable_progress_bar"] is None:
             settings["enable_progress_bar"] = sys.stdout.isatty()
         settings |= {"logger": loggers, "default_root_dir": folder, "enable_checkpointing": True}
@@ -141,7 +149,7 @@ class App(LightningCLI):
 
     def resolved(self) -> dict[str, Any]:
         """Every setting as plain values, with the data's path made absolute."""
-        config = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
+        config = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         config = {key: config[key] for key in STORED_SECTIONS + TRAINING_SECTIONS if key in config}
         if path := config["data"]["path"]:
             config["data"]["path"] = str(Path(path).expanduser().resolve())
@@ -151,10 +159,22 @@ class App(LightningCLI):
 def _shortened(message: str, command: str) -> str:
     """The parser explains every branch of a union; the first lines and the last say enough."""
     lines = [line.strip(" -") for line in message.splitlines()]
-    lines = [line for line in lines if line and not re.search("NoneType|^Errors:|^Subtypes:|Union", line)]
+    lines = [
+        line for line in lines if line and not re.search("NoneType|^Errors:|^Subtypes:|Union", line)
+    ]
     text = " ".join(dict.fromkeys(lines))
     text = text if len(text) < 400 else f"{text[:300]} ... {text[-90:]}"
     return f"{text.rstrip('.')}. See `lit-node {command} --help`."
+
+
+def _tune_process() -> None:
+    # Tiny values in decaying fields and weights would otherwise slow a CPU several times.
+    torch.set_flush_denormal(True)
+    if sys.platform == "linux":
+        # glibc hands freed activations back to the kernel, and faults them in again at every call.
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**28)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
 
 
 def _quieten() -> None:
@@ -165,6 +185,7 @@ def _quieten() -> None:
         ".*does not have many workers",
         "The number of training batches",
         ".*LeafSpec",
+        ".*configure_optimizers` will be overridden",
         r"Detected call of `lr_scheduler.step\(\)`",
     ):
         warnings.filterwarnings("ignore", message)

@@ -10,9 +10,9 @@ from lightning.pytorch.cli import LightningArgumentParser
 from torch import Tensor
 
 from lit_node.commands.trained import TrainedRun
+from lit_node.data.initial import read_initial_state
 from lit_node.data.trajectory import Trajectory
 from lit_node.data.writer import creating, write_states
-from lit_node.data.initial import read_initial_state
 from lit_node.errors import require, require_positive
 from lit_node.terminal import say, track
 
@@ -34,7 +34,9 @@ def predict(options: list[str]) -> None:
     settings, model = run.app.config, run.model
     require_positive(horizon=settings["horizon"], interval=settings["interval"])
     source = _starting_at(_source(run), settings["start_time"])
-    times = _times(source, settings["horizon"], settings["interval"], float(model.statistics.interval))
+    times = _times(
+        source, settings["horizon"], settings["interval"], float(model.statistics.interval)
+    )
     output = Path(settings["output"] or run.folder.path / "predictions.nc").expanduser()
     for given in filter(None, (settings["initial_state"], settings["data"]["path"])):
         require(
@@ -54,7 +56,7 @@ def predict(options: list[str]) -> None:
                 yield model.masked(step.states[0])
 
         write_states(file, model.layout, track(states(), "Rolling out", len(times)))
-    say(f"Wrote {len(times)} states from {source.name}, t = {times[0]:g} to {times[-1]:g}, to {output}")
+    say(f"Wrote {len(times)} states of {source.name}, up to t = {times[-1]:g}, to {output}")
 
 
 def _source(run: TrainedRun) -> Trajectory:
@@ -80,12 +82,14 @@ def _starting_at(source: Trajectory, time: float | None) -> Trajectory:
     index = int(np.abs(source.times - time).argmin())
     require(
         abs(source.times[index] - time) <= 0.01 * np.diff(source.times).min(),
-        f"{source.name} has no snapshot at t = {time:g}. The nearest is {source.times[index]:.10g}.",
+        f"{source.name} has no snapshot at t = {time:g}. Nearest: {source.times[index]:.10g}.",
     )
     return source.between(index)
 
 
-def _times(source: Trajectory, horizon: float | None, interval: float | None, usual: float) -> np.ndarray:
+def _times(
+    source: Trajectory, horizon: float | None, interval: float | None, usual: float
+) -> np.ndarray:
     if horizon is None and interval is None and len(source) > 1:
         return source.times
     interval = interval or usual

@@ -24,7 +24,9 @@ def read_initial_state(path: Path, layout: Layout, options: Mapping[str, Any]) -
     options = {**options, "periodic": grid.periodic}
     if set(dataset.dims) <= set(grid.axes):
         time = options.get("time") or "time"
-        dataset = dataset.expand_dims(time) if time in dataset else dataset.expand_dims({time: [0.0]})
+        dataset = (
+            dataset.expand_dims(time) if time in dataset else dataset.expand_dims({time: [0.0]})
+        )
         options["series"] = None
     if set(grid.axes) <= set(dataset.dims):
         dataset = dataset.transpose(..., *grid.axes)

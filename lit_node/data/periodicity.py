@@ -11,6 +11,6 @@ def wraps(values: np.ndarray) -> bool:
     if not seen[[0, -1]].any():
         return False
     bends = np.nansum(bends, 1) / seen.clip(min=1)
-    seam, beside = bends[[0, -1]].mean(0), bends[[1, 2, -3, -2]].mean(0)
+    seam, beside = bends[[0, -1]].mean(0), bends[[1, 2, -3, -2]].max(0)
     # The second term passes fields that are all but flat near the ends.
     return bool((seam <= 3 * beside + 1e-6 * bends[1:-1].mean(0)).all())

@@ -78,7 +78,9 @@ def trajectories_in(
     require(mask.any(), f"{path} holds only missing values.")
     grid = Grid({dim: axes[dim][k] for dim, k in zip(space, kept, strict=True)}, wrapping, mask)
     described = {**fields, **{dim: dataset[dim] for dim in space}}
-    units = {name: str(item.attrs["units"]) for name, item in described.items() if "units" in item.attrs}
+    units = {
+        name: str(item.attrs["units"]) for name, item in described.items() if "units" in item.attrs
+    }
     layout = Layout(grid, tuple(fields), units=units | ({"time": time_unit} if time_unit else {}))
     return [
         Trajectory(
@@ -113,12 +115,15 @@ def open_netcdf(path: Path) -> xr.Dataset:
 def _find_time(dataset: xr.Dataset, name: str | None, path: Path) -> str:
     lines = [str(key) for key, variable in dataset.variables.items() if variable.ndim == 1]
     if name is not None:
-        require(name in lines, f"{path} has no 1-D variable {name!r}. `time` may be one of {lines}.")
+        require(
+            name in lines, f"{path} has no 1-D variable {name!r}. `time` may be one of {lines}."
+        )
         return name
     found = [key for key in lines if key.lower() in _TIME_NAMES] or [
         key
         for key in lines
-        if dataset[key].attrs.get("axis") == "T" or " since " in str(dataset[key].attrs.get("units"))
+        if dataset[key].attrs.get("axis") == "T"
+        or " since " in str(dataset[key].attrs.get("units"))
     ]
     require(
         len(found) == 1,

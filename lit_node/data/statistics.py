@@ -48,7 +48,9 @@ class Statistics(nn.Module):
             for rows in trajectory.blocks():
                 wider = slice(rows.start, rows.stop + 1)
                 values = torch.from_numpy(trajectory.states[wider]).reshape(-1, *shape) - origin
-                rates = values.diff(dim=0) / torch.tensor(trajectory.times[wider]).diff()[:, None, None]
+                rates = (
+                    values.diff(dim=0) / torch.tensor(trajectory.times[wider]).diff()[:, None, None]
+                )
                 values = values[: rows.stop - rows.start]
                 count += values.isfinite().sum(0)
                 total += values.nansum(0)

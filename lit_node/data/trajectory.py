@@ -38,13 +38,15 @@ class LazyStates:
         first, *rest = key if isinstance(key, tuple) else (key,)
         if first is Ellipsis:
             return self[:][key]
-        if isinstance(first, slice) and (first.step or 1) > 0:
-            rows = self._rows[first]
-            return self._read(slice(rows.start, rows.stop, rows.step))[:, *rest]
         if isinstance(first, int | np.integer):
             row = self._rows[int(first)]
             return self._read(slice(row, row + 1))[0, *rest]
-        return np.stack([self[row] for row in np.arange(len(self))[first]])[:, *rest]
+        if not isinstance(first, slice):
+            return np.stack([self[row] for row in np.arange(len(self))[first]])[:, *rest]
+        rows = self._rows[first]
+        direction = 1 if rows.step > 0 else -1
+        rows = rows[::direction] or range(0)
+        return self._read(slice(rows.start, rows.stop, rows.step))[::direction][:, *rest]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype=dtype)
@@ -100,7 +102,9 @@ class Trajectory:
                 wider = slice(max(rows.start - 2, 0), rows.stop + 2)
                 times, values = self.times[wider], self.states[wider].astype(np.float64)
                 rates = np.gradient(values, times, axis=0, edge_order=2 if len(times) > 2 else 1)
-                yield from torch.from_numpy(rates[rows.start - wider.start : rows.stop - wider.start])
+                yield from torch.from_numpy(
+                    rates[rows.start - wider.start : rows.stop - wider.start]
+                )
 
 
 @dataclass(frozen=True)

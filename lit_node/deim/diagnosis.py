@@ -101,11 +101,11 @@ def effective_rank(singular_values: Tensor) -> float:
 
 
 def collapse(recent_points: list[Tensor]) -> float:
-    """The share of the latest window's points that the windows just before it also chose."""
-    *earlier, latest = recent_points
-    if not earlier or not len(latest):
+    """The share of consecutive windows' points that are repeats: 0 while the points keep moving."""
+    points = torch.cat(recent_points)
+    if len(recent_points) < _COLLAPSE_SPAN or not len(points):
         return np.nan
-    return float(torch.isin(latest, torch.cat(earlier)).double().mean())
+    return (1 - len(points.unique()) / len(points)) / (1 - 1 / len(recent_points))
 
 
 def point_distance(layout: Layout, first: Tensor, second: Tensor) -> float:
@@ -113,11 +113,15 @@ def point_distance(layout: Layout, first: Tensor, second: Tensor) -> float:
     if not len(first) or not len(second):
         return np.nan
     geometry = layout.geometry
-    distances = geometry.squared_distances(first // layout.channels, second // layout.channels).sqrt()
+    distances = geometry.squared_distances(
+        first // layout.channels, second // layout.channels
+    ).sqrt()
     return float(distances.amin(0).mean() + distances.amin(1).mean()) / 2 / geometry.spacing(1)
 
 
 def interpolation_error(basis: Tensor, points: Tensor, snapshots: Tensor) -> float:
     """The relative error of rebuilding snapshots (time, dof) from their values at the points."""
     coefficients = interpolate(basis, points, snapshots[:, points].T)
-    return float(torch.addmm(snapshots, coefficients.T, basis.T, alpha=-1).norm() / snapshots.norm())
+    return float(
+        torch.addmm(snapshots, coefficients.T, basis.T, alpha=-1).norm() / snapshots.norm()
+    )

@@ -57,7 +57,9 @@ class SlidingPod:
         `noise` is the norm of the error in one snapshot, where that exceeds float32 rounding.
         """
         rows, gram = self.snapshots, self.gram()
-        require(gram.isfinite().all(), "The snapshots hold NaN or infinity. Cut them off before it.")
+        require(
+            gram.isfinite().all(), "The snapshots hold NaN or infinity. Cut them off before it."
+        )
         squares, vectors = (part.flip(-1) for part in torch.linalg.eigh(gram))
         values = squares.clamp(min=0).sqrt()[: rows.shape[1]]
         significant = int((values > max(RESOLUTION * float(values[0]), 4 * noise)).sum())

@@ -32,19 +32,20 @@ class ConvNetwork(Network):
         self.wraps = [period is not None for period in grid.periods]
         sizes = [layout.channels] + [self.width] * (self.depth - 1)
         self.layers = nn.ModuleList(nn.Conv2d(size, self.width, 3) for size in sizes)
-        self.head = nn.Conv2d(self.width, layout.channels, 1)
+        self.head = nn.Linear(self.width, layout.channels)
 
     def _pad(self, fields: Tensor) -> Tensor:
-        for axis, wraps in enumerate(self.wraps, start=2):
+        for axis, wraps in enumerate(self.wraps, start=1):
             first, last = fields.narrow(axis, 0, 1), fields.narrow(axis, -1, 1)
             fields = torch.cat([last, fields, first] if wraps else [first, fields, last], axis)
         return fields
 
     def forward(self, state: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
-        hidden = state.movedim(-1, 1)
+        # Channels stay last in memory throughout, which saves two reorderings per layer.
+        hidden = state
         for layer in self.layers:
             residual = hidden
-            if hidden.shape[1] not in (1, self.width):
-                residual = hidden[:, torch.arange(self.width) % hidden.shape[1]]
-            hidden = residual + layer(self._pad(hidden)).relu_()
-        return self.head(hidden).movedim(1, -1)
+            if hidden.shape[-1] not in (1, self.width):
+                residual = hidden[..., torch.arange(self.width) % hidden.shape[-1]]
+            hidden = residual + layer(self._pad(hidden).movedim(-1, 1)).relu_().movedim(1, -1)
+        return self.head(hidden)

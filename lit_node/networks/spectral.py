@@ -157,7 +157,9 @@ class SpectralNetwork(Network):
         dot, cross = self.gradient_products + turned, self.gradient_products - turned
         if len(self.axes) == 2:
             dot = torch.cat([torch.cat([dot, cross], 2), torch.cat([-cross, dot], 2)], 1)
-        return torch.stack([torch.block_diag(*pair) for pair in zip(self.products, dot, strict=True)])
+        return torch.stack(
+            [torch.block_diag(*pair) for pair in zip(self.products, dot, strict=True)]
+        )
 
     def bind(self) -> VectorField:
         with torch.autocast(self.bias.device.type, enabled=False):

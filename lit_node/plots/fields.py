@@ -69,6 +69,12 @@ def colour_scale(values: np.ndarray, centred: bool = False) -> dict[str, Any]:
     return {"cmap": "viridis", "vmin": low, "vmax": high}
 
 
+def _within_reach(fields: Mapping[str, np.ndarray]) -> np.ndarray:
+    """All the values, but for those of a rollout so far off that it would wash out the truth."""
+    low, high = np.nanmin(fields[TRUTH]), np.nanmax(fields[TRUTH])
+    return np.stack([*fields.values()]).clip(low - 0.1 * (high - low), high + 0.3 * (high - low))
+
+
 @styled
 def comparison(snapshots: Snapshots, layout: Layout, channel: int, title: str) -> Figure:
     """Truth, prediction and error, and the last corrected rollout if there is one."""
@@ -86,7 +92,9 @@ def comparison(snapshots: Snapshots, layout: Layout, channel: int, title: str) -
     if geometry.ndim == 1:
         figure, grid = panels(2, len(states), panel_size(geometry), sharex=True, sharey="row")
         for column, time in enumerate(states):
-            for row, (group, colours) in enumerate([(fields, ["black", *COLOURS]), (errors, COLOURS)]):
+            for row, (group, colours) in enumerate(
+                [(fields, ["black", *COLOURS]), (errors, COLOURS)]
+            ):
                 for (name, values), colour in zip(group.items(), colours, strict=False):
                     grid[row, column].plot(geometry.points, values[column], c=colour, label=name)
             grid[0, column].set_title(f"t = {time:g}")
@@ -98,8 +106,13 @@ def comparison(snapshots: Snapshots, layout: Layout, channel: int, title: str) -
         count = len(fields) + len(errors)
         figure, grid = panels(len(states), count, panel_size(geometry), sharex=True, sharey=True)
         groups = [
-            (fields, grid[:, : len(fields)], colour_scale(fields[TRUTH]), label),
-            (errors, grid[:, len(fields) :], colour_scale(np.stack([*errors.values()]), True), "error"),
+            (fields, grid[:, : len(fields)], colour_scale(_within_reach(fields)), label),
+            (
+                errors,
+                grid[:, len(fields) :],
+                colour_scale(np.stack([*errors.values()]), True),
+                "error",
+            ),
         ]
         for group, block, scale, bar in groups:
             for (name, values), column in zip(group.items(), block.T, strict=True):
@@ -120,8 +133,10 @@ def point_trajectories(diagnosis: Diagnosis, title: str) -> Figure:
     names = list(diagnosis.windows)
     figure, grid = panels(1, len(names), panel_size(geometry, 6.5), sharex=True, sharey=True)
     coordinates = geometry.points.numpy()
+    # Corrections add modes of their own, whose points would bury the flow's.
+    leading = max(len(window.points) for window in diagnosis.windows[TRUTH])
     for axes, name in zip(grid[0], names, strict=True):
-        points = [window.points.cpu().numpy() for window in diagnosis.windows[name]]
+        points = [window.points[:leading].cpu().numpy() for window in diagnosis.windows[name]]
         times = np.repeat(diagnosis.window_times(name), list(map(len, points)))
         places = coordinates[np.concatenate(points) // layout.channels]
         if geometry.ndim == 1:
@@ -139,5 +154,5 @@ def point_trajectories(diagnosis: Diagnosis, title: str) -> Figure:
     else:
         _label_plane(grid, layout)
     figure.colorbar(dots, ax=grid, label=plain(layout.label("time")), shrink=0.9)
-    figure.suptitle(f"DEIM points: {title}")
+    figure.suptitle(f"The first {leading} DEIM points of each window: {title}")
     return figure

@@ -42,7 +42,9 @@ class RunFolder:
     @staticmethod
     def holding(checkpoint: Path) -> "RunFolder | None":
         folder = RunFolder(checkpoint.resolve().parent.parent)
-        return folder if checkpoint.resolve().parent.name == "checkpoints" and folder.summary else None
+        return (
+            folder if checkpoint.resolve().parent.name == "checkpoints" and folder.summary else None
+        )
 
     @property
     def config(self) -> Path:

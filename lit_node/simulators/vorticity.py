@@ -37,7 +37,9 @@ class VorticityEquation(Dynamics):
 
     def diffusion(self, halo: Tensor) -> Tensor:
         """The linear term, from values with a border of one cell."""
-        around = halo[..., 2:, 1:-1] + halo[..., :-2, 1:-1] + halo[..., 1:-1, 2:] + halo[..., 1:-1, :-2]
+        around = (
+            halo[..., 2:, 1:-1] + halo[..., :-2, 1:-1] + halo[..., 1:-1, 2:] + halo[..., 1:-1, :-2]
+        )
         return around.sub_(halo[..., 1:-1, 1:-1], alpha=4) / (self.cell**2 * self.reynolds)
 
     def advection(self, w: Tensor, psi: Tensor) -> Tensor:
@@ -62,7 +64,9 @@ class VorticityEquation(Dynamics):
         total = torch.zeros(len(points), dtype=torch.float64)
         for x, y, amplitude, *size in vortices:
             offsets = (points - points.new_tensor([x, y]) + math.pi) % (2 * math.pi) - math.pi
-            total += amplitude * torch.exp(-math.pi * offsets.square().sum(1) / math.prod(size) ** 2)
+            total += amplitude * torch.exp(
+                -math.pi * offsets.square().sum(1) / math.prod(size) ** 2
+            )
         return total.reshape(self.layout.shape)
 
     def stable_step(self, state: Tensor) -> float:
@@ -71,7 +75,9 @@ class VorticityEquation(Dynamics):
         speed = sum(float((psi - psi.roll(1, axis)).abs().max()) for axis in (-2, -1)) / self.cell
         return 1 / (speed / self.cell + 8 / (self.reynolds * self.cell**2) / 2.4)
 
-    def solve(self, state: Tensor, interval: float, snapshots: int, step: float) -> Iterator[Tensor]:
+    def solve(
+        self, state: Tensor, interval: float, snapshots: int, step: float
+    ) -> Iterator[Tensor]:
         """Snapshots `interval` apart, by SSP-RK3 with steps of `step`, or less if need be."""
         solver = Solver("ssprk3", min(step, self.stable_step(state)))
         times = torch.arange(snapshots, dtype=torch.float64)[None] * interval
