@@ -71,7 +71,7 @@ class CaseCallback(Callback):
             self.after_case(module.evaluation)
 
     on_validation_batch_start = on_test_batch_start = _start  # type: ignore[assignment]
-    on_validation_batch_end = on_test_batch_end = _end
+    on_validation_batch_end = on_test_batch_end = _end  # type: ignore[assignment]
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
         for name, mean in sorted(self._means.items()):

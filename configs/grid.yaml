@@ -3,6 +3,6 @@ model:
   network:
     class_path: lit_node.networks.SpectralNetwork
   solver: rk4
-  derivative_epochs: 10
+  derivative_epochs: 16
 trainer:
-  max_epochs: 15
+  max_epochs: 20

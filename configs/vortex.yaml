@@ -4,11 +4,11 @@ model:
     class_path: lit_node.networks.SpectralNetwork
     init_args:
       symmetric: true
-  derivative_epochs: 7
+  derivative_epochs: 9
 data:
   simulator:
     class_path: lit_node.simulators.VortexMerger
 nudging:
   interval: 5  # the paper corrects at every step
 trainer:
-  max_epochs: 8
+  max_epochs: 10

@@ -1,6 +1,7 @@
 """The LightningModule."""
 
 import math
+from dataclasses import replace
 from typing import Any, Literal
 
 import lightning
@@ -66,11 +67,11 @@ class NeuralODE(lightning.LightningModule):
         adjoint: bool = False,
         checkpointing: bool = False,
         derivative_epochs: int = 8,
-        rollout_length: int = 2,
+        rollout_length: int = 1,
         ramp_epochs: int = 0,
         loss: Literal["mse", "rmse"] = "rmse",
         optimizer: Literal["soap", "adam"] = "soap",
-        learning_rate: float = 1e-2,
+        learning_rate: float = 2e-2,
         schedule: Literal["cosine", "constant"] = "cosine",
         clip: float | None = 10.0,
         replay: int = 0,
@@ -97,6 +98,7 @@ class NeuralODE(lightning.LightningModule):
         self.pool = ReplayPool(replay, replay_reset, replay_pull) if replay else None
         self.seed = torch.initial_seed()
         self.mean_error = torchmetrics.MeanMetric(nan_strategy="ignore")
+        self.train_loss = torchmetrics.MeanMetric(nan_strategy="ignore")
         self.survived = torchmetrics.MeanMetric()
         self._pending: Evaluation | None = None
 
@@ -135,7 +137,7 @@ class NeuralODE(lightning.LightningModule):
     def _set_step(self, step: float | None) -> None:
         if self.substeps:
             step = float(self.dynamics.statistics.interval) / self.substeps
-        self.solver = Solver(**vars(self.solver) | {"max_step": step})
+        self.solver = replace(self.solver, max_step=step)
 
     def _training_sample(self, count: int) -> Batch:
         segments = self.data.segments
@@ -159,7 +161,8 @@ class NeuralODE(lightning.LightningModule):
         loss = self.derivative_loss(batch) if warm_start else self.rollout_loss(batch)
         if self.loss == "rmse":
             loss = (loss + 1e-20).sqrt()
-        self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=1, sync_dist=True)
+        self.train_loss.update(loss.detach())
+        self.log("train/loss", self.train_loss, on_step=False, on_epoch=True)
         return loss + self.network.penalty() if self.loss == "rmse" else loss
 
     def derivative_loss(self, batch: Batch) -> Tensor:

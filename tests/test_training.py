@@ -94,7 +94,7 @@ def test_a_resumed_run_ends_with_the_same_weights(monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(OSError, match="killed"):
         patch.setattr(lit_node.NeuralODE, "training_step", dying)
         command(*fit, "--run_dir broken")
-    with pytest.raises(lit_node.UserError, match=r"learning_rate was 0\.01, now 0\.5"):
+    with pytest.raises(lit_node.UserError, match=r"learning_rate was 0\.02, now 0\.5"):
         command(*fit, "--run_dir broken --model.learning_rate 0.5")
     command("fit --run_dir broken")
     first, second = (

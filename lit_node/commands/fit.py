@@ -72,7 +72,7 @@ def _train_and_test(app: App, folder: RunFolder, leader: bool) -> None:
     with logging_to(folder, app) as loggers:
         trainer = app.build_trainer([Report(), Checkpoints(config)], loggers, folder.path)
         trainer.fit(app.model, datamodule=data, ckpt_path=folder.last if resuming else None)
-        if trainer.fast_dev_run or not folder.best.exists():
+        if app.config["trainer"]["fast_dev_run"] or not folder.best.exists():
             return
         trainer.strategy.barrier()
         best = checkpoints.read_checkpoint(folder.best)

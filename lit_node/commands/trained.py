@@ -54,7 +54,7 @@ class TrainedRun:
         """With the solver that the options ask for, on the device that they ask for."""
         module = self.app.model
         model = checkpoints.restore(self.checkpoint, [type(module.network)])
-        trained = model.dynamics.network
+        trained: Any = model.dynamics.network
         require(
             type(trained) is type(module.network)
             and all(module.network.settings.get(k, v) == v for k, v in trained.settings.items()),

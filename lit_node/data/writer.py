@@ -8,7 +8,6 @@ from typing import Any
 
 import netCDF4
 import numpy as np
-from numpy.typing import DTypeLike
 from torch import Tensor
 
 from lit_node.data.geometry import Grid
@@ -24,7 +23,7 @@ def creating(
     layout: Layout,
     times: np.ndarray,
     attributes: Mapping[str, Any],
-    dtype: DTypeLike = "f4",
+    dtype: Any = "f4",
     series: Sequence[str] = (),
 ) -> Iterator[netCDF4.Dataset]:
     """A file with its coordinates and an empty variable per channel. It appears when complete."""

@@ -30,16 +30,18 @@ class SpectralNetwork(Network):
     """
 
     power: Tensor
+    whitening: Tensor
     exponents: Tensor
     stencils: Tensor
     derivatives: Tensor
     operators: Tensor
+    short_waves: Tensor
     domain: Tensor
 
     def __init__(
         self,
         filters: int | None = None,
-        hidden: int = 16,
+        hidden: int = 8,
         symmetric: bool = False,
         sparsity: float = 1e-3,
     ) -> None:
@@ -77,16 +79,17 @@ class SpectralNetwork(Network):
         self.bias = nn.Parameter(torch.zeros(channels, 1))
         if self.symmetric:
             self.linear = nn.Parameter(torch.zeros(channels, scalars))
-            self.products = nn.Parameter(torch.zeros(channels, scalars, scalars))
+            self.products = nn.Parameter(torch.zeros(channels, scalars * (scalars + 1) // 2))
             # Its symmetric part weighs dot products of gradients, the rest cross products.
             self.gradient_products = nn.Parameter(torch.zeros(channels, count, count))
         else:
             self.linear = nn.Parameter(torch.zeros(channels, features))
-            self.products = nn.Parameter(torch.zeros(channels, features, features))
+            self.products = nn.Parameter(torch.zeros(channels, features * (features + 1) // 2))
         width = self.hidden
-        self.hidden_weight = nn.Parameter(torch.randn(width, channels) * 0.5 / channels**0.5)
-        self.hidden_bias = nn.Parameter(torch.randn(width, 1) * 0.5)
+        self.hidden_weight = nn.Parameter(torch.randn(2 * width, channels) * 0.5 / channels**0.5)
+        self.hidden_bias = nn.Parameter(torch.randn(2 * width, 1) * 0.5)
         self.output_weight = nn.Parameter(torch.zeros(channels, width))
+        self.register_buffer("whitening", torch.eye(channels))
         self.register_buffer("power", torch.ones(channels, self.exponents.shape[1]))
 
     def _tabulate_waves(self, grid: Grid) -> None:
@@ -121,6 +124,7 @@ class SpectralNetwork(Network):
             # The shortest wave has no odd derivative.
             "derivatives": wave * (phase.abs() < 1 - 1e-6),
             "operators": -torch.stack(operators),
+            "short_waves": (phase.abs().amax(0) > 0.7).nonzero()[:, 0],
         }
         for name, table in tables.items():
             self.register_buffer(name, table, persistent=False)
@@ -131,35 +135,49 @@ class SpectralNetwork(Network):
         return torch.fft.rfftn(fields, dim=self.axes).flatten(2)
 
     def calibrate(self, states: Tensor) -> None:
-        fields = states.movedim(-1, 1)
+        # Channels often move together, and the dynamics then hang on their small differences.
+        values = states.flatten(0, -2)
+        variances, axes = torch.linalg.eigh(values.T @ values / len(values))
+        self.whitening.copy_(axes * (variances + 1e-3).rsqrt() @ axes.T)
+        fields = (states @ self.whitening).movedim(-1, 1)
         power = self._spectrum(fields).abs().square().mean(0) * 2 / math.prod(self.sizes) ** 2
         self.power.copy_(power + 1e-14)
 
     def _symbols(self) -> Tensor:
         """What each input channel's spectrum is multiplied by: (field, channel, wave)."""
         filters = torch.exp(self.filter_shapes @ self.exponents)
-        stencils = self.derivatives[:, None] * torch.exp(3 * self.stencil_weights @ self.stencils)
+        # Bounded, since the data says little about the shortest waves.
+        corrections = 2 * torch.sigmoid(6 * self.stencil_weights @ self.stencils)
+        stencils = self.derivatives[:, None] * corrections
         gradients = stencils * filters
         # Unit variance on the training data lets a filter change shape at a steady size.
         power = self.mixing.square() @ self.power
         filters = filters * (filters.square() * power).sum(-1, keepdim=True).rsqrt()
         gradients = gradients * (gradients.square() * power).sum((0, 2))[:, None].rsqrt()
-        curvature = (self.operators[0].square() * self.power).sum(-1, keepdim=True).rsqrt()
-        operator = self.operator_weights @ self.operators * curvature
+        operator = torch.einsum("cdw,ed->cew", self._operator(), self.whitening.inverse())
         mixing = self.mixing[:, :, None]
         even = torch.cat([operator, filters[:, None] * mixing])
         return torch.cat([even + 0j, (gradients[:, :, None] * mixing).flatten(0, 1) * 1j])
 
+    def _operator(self) -> Tensor:
+        """L, on the channels as they are: (channel, channel, wave)."""
+        power = self.whitening.inverse().square().T @ self.power
+        curvature = (self.operators[0].square() * power).sum(-1, keepdim=True).rsqrt()
+        # A rate is often the small rest of large terms, so these weights count for more.
+        return 4 * self.operator_weights @ self.operators * curvature
+
     def _quadratic_form(self) -> Tensor:
+        channels, size = self.linear.shape
+        rows, columns = torch.triu_indices(size, size)
+        products = self.products.new_zeros(channels, size, size)
+        products[:, rows, columns] = self.products
         if not self.symmetric:
-            return self.products
+            return products
         turned = self.gradient_products.mT
         dot, cross = self.gradient_products + turned, self.gradient_products - turned
         if len(self.axes) == 2:
             dot = torch.cat([torch.cat([dot, cross], 2), torch.cat([-cross, dot], 2)], 1)
-        return torch.stack(
-            [torch.block_diag(*pair) for pair in zip(self.products, dot, strict=True)]
-        )
+        return torch.stack([torch.block_diag(*pair) for pair in zip(products, dot, strict=True)])
 
     def bind(self) -> VectorField:
         with torch.autocast(self.bias.device.type, enabled=False):
@@ -170,7 +188,7 @@ class SpectralNetwork(Network):
         crop = (..., *(slice(n) for n in self.shape))
 
         def field(state: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
-            fields = state.movedim(-1, 1)
+            fields = (state @ self.whitening if channels > 1 else state).movedim(-1, 1)
             spectrum = self._spectrum(fields * self.domain if self.masked else fields)
             mixed = symbols[:, 0] * spectrum[:, :1]
             for channel in range(1, channels):
@@ -186,7 +204,8 @@ class SpectralNetwork(Network):
             rate = rate + operated + self.bias
             if self.hidden:
                 weight = self.hidden_weight.expand(batch, -1, -1)
-                hidden = nn.functional.silu(torch.baddbmm(self.hidden_bias, weight, values))
+                gate, value = torch.baddbmm(self.hidden_bias, weight, values).chunk(2, 1)
+                hidden = nn.functional.silu(gate) * value
                 rate = torch.baddbmm(rate, self.output_weight.expand(batch, -1, -1), hidden)
             return rate.unflatten(2, self.shape).movedim(1, -1)
 
@@ -196,6 +215,10 @@ class SpectralNetwork(Network):
         return self.bind()(state, time, inputs)
 
     def penalty(self) -> Tensor:
+        own = torch.eye(len(self.bias), dtype=torch.bool, device=self.bias.device)
         terms = [self.linear, self._quadratic_form(), self.output_weight, self.filter_shapes[:, 1:]]
+        terms += [0.1 * self.stencil_weights, 4 * self.operator_weights[~own]]
         sizes = torch.cat([term.flatten() for term in terms])
-        return self.sparsity * (sizes.square() + 1e-6).sqrt().sum()
+        # The data holds almost none of the shortest waves, so nothing else stops L feeding them.
+        growth = (self.operator_weights[own] @ self.operators[:, self.short_waves]).relu().amax(1)
+        return self.sparsity * ((sizes.square() + 1e-6).sqrt().sum() + 40 * growth.sum())

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec
 
 import matplotlib as mpl
+from cycler import cycler
 from matplotlib.figure import Figure
 
 Arguments = ParamSpec("Arguments")
@@ -16,7 +17,7 @@ _STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 9,
     "figure.dpi": 110,
-    "axes.prop_cycle": mpl.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,

@@ -104,7 +104,7 @@ def vetted(stored: Mapping[str, Any], named: Collection[str]) -> dict[str, Any]:
 
 
 def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         nested = isinstance(value, dict) and value
         flat |= flattened(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
