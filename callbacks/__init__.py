@@ -1,8 +1,9 @@
 """Thin Lightning hooks over the numerics. They install as `lit_node.callbacks`."""
 
+from .baselines import Baselines
 from .checkpoints import Checkpoints
 from .deim import DeimDiagnostics
 from .nudging import NudgedRollout
 from .report import Report
 
-__all__ = ["Checkpoints", "DeimDiagnostics", "NudgedRollout", "Report"]
+__all__ = ["Baselines", "Checkpoints", "DeimDiagnostics", "NudgedRollout", "Report"]

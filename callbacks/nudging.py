@@ -26,7 +26,7 @@ class NudgedRollout(CaseCallback):
 
     def __init__(
         self,
-        policies: Sequence[PolicyName] = ("deim_kde",),
+        policies: Sequence[PolicyName] = ("deim_kde", "adaptive"),
         spreading: SpreadingName | None = None,
         gain: float = Method.gain,
         budget: int | None = None,

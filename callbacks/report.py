@@ -11,7 +11,7 @@ from lit_node.plots.curves import case_title, error_curves
 from lit_node.plots.fields import Snapshots, comparison
 from lit_node.runs.loggers import logged_step
 from lit_node.scores import NORM_LABELS, ErrorCurve
-from lit_node.terminal import print_table, say
+from lit_node.terminal import percent, print_table, say
 
 from .base import CaseCallback, run_folder
 
@@ -53,7 +53,7 @@ class Report(CaseCallback):
         parts = [f"Epoch {trainer.current_epoch + 1}/{trainer.max_epochs}"]
         parts.append(f"loss {metrics['train/loss']:.3g}")
         if "val/mean_error" in metrics:
-            parts.append(f"val error {_percent(metrics['val/mean_error'])}")
+            parts.append(f"val error {percent(metrics['val/mean_error'])}")
         parts.append(f"{time.monotonic() - self._started:.0f} s")
         say("   ".join(parts))
 
@@ -99,7 +99,7 @@ def _row(evaluation: Evaluation, others: list[str]) -> list[str]:
         case.name,
         case.split,
         _mean(free),
-        _percent(free.final),
+        percent(free.final),
         "never" if until is None else f"{until:.4g}",
         *(_mean(curves[name]) if name in curves else "" for name in others),
     ]
@@ -107,8 +107,4 @@ def _row(evaluation: Evaluation, others: list[str]) -> list[str]:
 
 def _mean(curve: ErrorCurve) -> str:
     blew_up = curve.blow_up_time
-    return _percent(curve.mean) if blew_up is None else f"blew up at t = {blew_up:g}"
-
-
-def _percent(error: float) -> str:
-    return f"{100 * error:.3g}%" if error < 10 else f"{error:.0e}"
+    return percent(curve.mean) if blew_up is None else f"blew up at t = {blew_up:g}"

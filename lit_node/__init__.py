@@ -13,8 +13,10 @@ if not (Path(__file__).parent / "configs").is_dir():
 # Imported on first use, so that `--help` does not wait for torch.
 _PUBLIC = {
     "DataModule": "data.datamodule",
+    "Grid": "data.geometry",
     "NeuralODE": "module",
     "UserError": "errors",
+    "assimilate": "assimilation.function",
     "deim_points": "deim.points",
     "load": "runs.checkpoint",
     "read": "data.readers",

@@ -42,6 +42,7 @@ class Evaluation:
     norm: Norm
     methods: dict[str, Method]
     watchers: list[Watcher] = field(default_factory=list)
+    initial: Tensor | None = None
     curves: dict[str, ErrorCurve] = field(default_factory=dict)
     spreads: dict[str, np.ndarray] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
@@ -58,7 +59,7 @@ class Evaluation:
         inputs = None if trajectory.inputs is None else torch.tensor(trajectory.inputs)
         snapshots = (snapshot.to(model.device) for snapshot in trajectory.snapshots())
         truth = next(snapshots)
-        start = model.statistics.fill(truth)
+        start = model.statistics.fill(truth if self.initial is None else self.initial.to(truth))
         ends = list(accumulate(method.rows for method in self.methods.values()))
         rows = dict(zip(self.methods, map(slice, [0, *ends], ends), strict=False))
         correctors = _correctors(model, self.methods, start, times, inputs)
@@ -77,7 +78,11 @@ class Evaluation:
 
         shape = (len(times), len(rows) + 1)
         meter = ErrorMeter(self.norm, model.layout, model.statistics.mean_field, shape)
-        batch = start.expand(ends[-1], *start.shape)
+        members = [
+            correctors[name].spreading.start(start.flatten()) if name in correctors else start
+            for name in rows
+        ]
+        batch = torch.cat([each.reshape(-1, *start.shape) for each in members])
         for step in model.stream(batch, times, inputs, correct if correctors else None):
             states = [_mean(step.states[part]) for part in rows.values()]
             meter.update(step.index, torch.stack([*states, start]), truth)

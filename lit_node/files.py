@@ -1,9 +1,11 @@
 """Writing that a kill or a full disk cannot leave half done."""
 
+import csv
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from lit_node.errors import require
 
@@ -26,6 +28,20 @@ def replacing(target: Path) -> Iterator[Path]:
 def write_text(target: Path, text: str) -> None:
     with replacing(target) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+def write_table(target: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """As CSV. A user's name that a spreadsheet would run as a formula gets a leading quote."""
+
+    def cell(value: Any) -> Any:
+        return (
+            f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+        )
+
+    with replacing(target) as draft, draft.open("w", newline="", encoding="utf-8") as stream:
+        writer = csv.DictWriter(stream, list({column: None for row in rows for column in row}))
+        writer.writeheader()
+        writer.writerows({column: cell(value) for column, value in row.items()} for row in rows)
 
 
 def require_known_format(version: int, path: Path) -> None:

@@ -50,7 +50,7 @@ class Model:
 
     def rhs(self, state: Any, time: float | None = None, inputs: Any = None) -> Any:
         """d state / dt, for a state (*space, channel) or a batch of them."""
-        values = self._checked(state, batched=True)
+        values = self.checked(state, batched=True)
         batch = self.statistics.fill(values.reshape(-1, *self.layout.shape))
         times = batch.new_full((len(batch),), float(time or 0), dtype=torch.float64)
         with torch.set_grad_enabled(isinstance(state, Tensor) and torch.is_grad_enabled()):
@@ -62,7 +62,7 @@ class Model:
 
         The times may be any distance apart. From a blow-up on, the states are NaN.
         """
-        values, clock = self._checked(state), to_tensor(times).double()
+        values, clock = self.checked(state), to_tensor(times).double()
         require(
             clock.ndim == 1 and len(clock) and clock.isfinite().all() and (clock.diff() > 0).all(),
             "times must be a list of finite numbers that increase.",
@@ -146,7 +146,7 @@ class Model:
         outside = ~geometry.mask.reshape(*geometry.shape, 1).to(states.device)
         return states.masked_fill(outside, torch.nan)
 
-    def _checked(self, state: Any, batched: bool = False) -> Tensor:
+    def checked(self, state: Any, batched: bool = False) -> Tensor:
         values, shape = to_tensor(state).to(self.device), self.layout.shape
         require(
             (values.shape[-len(shape) :] if batched else values.shape) == shape,

@@ -29,3 +29,7 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]
         table.add_row(*row)
     # A narrow terminal may wrap a line, but no number is ever cut short.
     _console(width=200).print(table)
+
+
+def percent(error: float) -> str:
+    return f"{100 * error:.3g}%" if error < 9.99 else f"{error:.0e}"

@@ -39,7 +39,7 @@ def main(folder: Path = Path("runs/accuracy"), seeds: int = 3, others: int = 6) 
             options = (
                 f"--seed_everything {seed} --model.network.symmetric {symmetric} "
                 "--data.simulator.test [symmetric] --wandb.mode disabled --nudging.policies [] "
-                "--deim.every_n_epochs 0"
+                "--deim.every_n_epochs 0 --baselines.modes 0"
             )
             if not run.exists():
                 fit = [sys.executable, "-m", "lit_node", "fit", "--config", "vortex.yaml"]

@@ -20,7 +20,7 @@ TINY = (
     "--data.simulator.save_every 1 --data.simulator.test [symmetric,vertical] --wandb.mode disabled"
 )
 ONE_CASE = "--data.simulator.test [vertical]"
-QUIET = "--wandb.mode disabled --nudging.policies [] --deim.every_n_epochs 0"
+QUIET = "--wandb.mode disabled --nudging.policies [] --deim.every_n_epochs 0 --baselines.modes 0"
 
 
 def command(*parts):

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import xarray as xr
@@ -14,6 +15,7 @@ from helpers import ONE_CASE, QUIET, TINY, command, summary, waves
 
 import lit_node
 from lit_node.errors import UserError
+from lit_node.files import write_table
 from lit_node.runs.loggers import WandbSettings
 
 pytestmark = pytest.mark.xdist_group("run")
@@ -97,6 +99,31 @@ def test_simulate_then_predict_and_test_on_that_file(copy):
     np.testing.assert_allclose(predicted.states[:], vertical.states[140:], atol=0.02)
     command(f"test --run_dir {copy} --data.path all.nc {QUIET}")
     assert summary(copy)["test"]["vertical"]["split"] == "other data"
+
+
+def test_assimilate_sweeps_and_resumes(copy, monkeypatch, capsys):
+    Path("sweep.yaml").write_text(
+        "sweep: {policy: [random, adaptive], gain: [1e-1, 3], seed: [0, 1], case: vertical}"
+    )
+    line = f"assimilate --run_dir {copy} --config sweep.yaml --wandb.mode offline"
+    command(line)
+    table = pd.read_csv(copy / "assimilation.csv")
+    assert table.policy.tolist() == ["none", *["random"] * 4, *["adaptive"] * 2]
+    assert table.budget.tolist() == [0, *[9] * 6]
+    expected = summary(copy)["test"]["vertical"]
+    assert table.mean_error[0] == pytest.approx(expected["mean_error"], rel=1e-3)
+    assert table.mean_error[6] == pytest.approx(expected["adaptive/mean_error"], rel=0.05)
+    assert "±" in capsys.readouterr().out
+    assert (copy / "figures" / "assimilation_vertical.png").exists()
+    assert list(copy.glob("wandb/offline-run-*/files/media/table/assimilation_*"))
+    monkeypatch.delattr("lit_node.evaluation.Evaluation.run")
+    command(line, "--wandb.mode disabled")
+    pd.testing.assert_frame_equal(pd.read_csv(copy / "assimilation.csv"), table)
+
+
+def test_a_formula_in_a_name_stays_text():
+    write_table(Path("table.csv"), [{"case": "=1+1", "error": -1.5}])
+    assert Path("table.csv").read_text().split() == ["case,error", "'=1+1,-1.5"]
 
 
 def test_load_returns_the_kind_it_is_given(run):
@@ -184,6 +211,11 @@ def test_a_network_of_ones_own_must_be_named_again(monkeypatch, tmp_path):
         ("test --run_dir .", "no checkpoint"),
         ("test --run_dir {run} --data.path waves.nc", "same variables"),
         ("test --run_dir {run} --model.network.hidden 3", "cannot change"),
+        ("assimilate --run_dir {run} --sweep.budget 577", "Lower the budget"),
+        ("assimilate --run_dir {run} --sweep.window [8,500]", "longer than the data"),
+        ("assimilate --run_dir {run} --sweep.gain [1,-1]", "0 or more"),
+        ("assimilate --run_dir {run} --sweep.policy best", "best"),
+        ("assimilate --run_dir {run} --methods '[{{gian: 1}}]'", "gian"),
         ("predict --run_dir {run} --case nope", "Unknown case"),
         ("predict --run_dir {run} --horizon 1e12", "Lower --horizon"),
     ],

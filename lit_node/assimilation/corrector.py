@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from lit_node.assimilation import policies, spreading
+from lit_node.assimilation.adaptive import Adaptive, OptimalInterpolation
 from lit_node.assimilation.enkf import EnsembleKalman
 from lit_node.assimilation.method import Setting
 
@@ -15,11 +16,13 @@ POLICIES: dict[str, type[policies.Policy]] = {
     "random": policies.Random,
     "uniform": policies.Uniform,
     "top_rhs": policies.TopRhs,
+    "adaptive": Adaptive,
 }
 SPREADINGS: dict[str | None, type[spreading.Spreading]] = {
     "none": spreading.Pointwise,
     "rbf": spreading.Rbf,
     "enkf": EnsembleKalman,
+    "optimal": OptimalInterpolation,
 }
 
 # Sensors -> the true values there, NaN where there is none. A corrector gets no other truth.
@@ -55,4 +58,6 @@ class Corrector:
         heard = readings.isfinite()
         if not heard.any():
             return states
-        return self.spreading.correct(states, sensors[heard], readings[heard])
+        sensors, readings = sensors[heard], readings[heard]
+        self.policy.hear(sensors, readings - states[:, sensors].mean(0))
+        return self.spreading.correct(states, sensors, readings)

@@ -12,11 +12,16 @@ _KERNEL_VALUES = 2**22
 
 
 class EnsembleKalman(Spreading):
-    """Members start together, and smooth random fields stand for the model's error."""
+    """Smooth random fields stand for the model's error."""
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
         self.inside = setting.geometry.mask.nonzero()[:, 0].to(setting.device)
+
+    def start(self, state: Tensor) -> Tensor:
+        setting = self.setting
+        noise = setting.normal(setting.method.members, len(state)) * setting.usable
+        return state + setting.method.initial_spread * setting.scale * (noise - noise.mean(0))
 
     def forecast(self, states: Tensor) -> Tensor:
         setting, members = self.setting, len(states)

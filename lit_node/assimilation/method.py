@@ -1,6 +1,6 @@
 """The settings of one corrected rollout."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, get_args
 
@@ -40,6 +40,7 @@ class Method:
         inflation: Factor on the ensemble's anomalies after each analysis.
         model_noise: What the EnKF adds to each member per snapshot, as a fraction of the
             training data's RMS change per snapshot.
+        initial_spread: Of the EnKF's members about the first state, in the units of `noise`.
         seed: Of random sensors, noise and ensembles.
     """
 
@@ -59,9 +60,15 @@ class Method:
     members: int = 20
     inflation: float = 1.02
     model_noise: float = 1.0
+    initial_spread: float = 0.0
     seed: int = 0
 
     def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            require(
+                isinstance(value, str) == (name in ("policy", "spreading", "kde")) or value is None,
+                f"{name} cannot be {value!r}. See `Method` for its values.",
+            )
         if self.spreading is None:
             object.__setattr__(
                 self, "spreading", "optimal" if self.policy == "adaptive" else "none"
@@ -76,12 +83,36 @@ class Method:
                 value in choices, f"Unknown {name} {value!r}. Choose from {', '.join(choices)}."
             )
         require_at_least(0, gain=self.gain, noise=self.noise, missing=self.missing, seed=self.seed)
-        require_at_least(0, model_noise=self.model_noise)
-        require_at_least(1, budget=self.budget, window=self.window, interval=self.interval)
+        require_at_least(0, model_noise=self.model_noise, initial_spread=self.initial_spread)
+        require_at_least(0 if self.policy == "none" else 1, budget=self.budget)
+        require_at_least(1, window=self.window, interval=self.interval)
         require_at_least(1, inflation=self.inflation)
         require_at_least(2, members=self.members)
         require_positive(bandwidth=self.bandwidth, width=self.width, ridge=self.ridge)
         require(self.missing <= 1, f"missing is {self.missing}; give a chance between 0 and 1.")
+
+    @property
+    def remembers(self) -> bool:
+        """Whether `window` has any effect."""
+        return self.policy in ("deim", "deim_kde", "adaptive") or self.spreading == "optimal"
+
+    def essence(self) -> "Method":
+        """With the settings that have no effect at their defaults."""
+        if self.policy == "none":
+            return FREE
+        ensemble, kde = self.spreading == "enkf", self.policy == "deim_kde"
+        draws = self.policy == "random" or (kde and self.kde == "sampled")
+        used = {
+            "gain": not ensemble,
+            "window": self.remembers,
+            "bandwidth": kde,
+            "kde": kde,
+            "width": self.spreading != "none",
+            "ridge": self.spreading == "rbf",
+            "moving": self.policy != "uniform",
+            "seed": draws or ensemble or self.noise or self.missing,
+        } | dict.fromkeys(("members", "inflation", "model_noise", "initial_spread"), ensemble)
+        return replace(self, **{name: getattr(Method, name) for name in used if not used[name]})
 
     @property
     def rows(self) -> int:

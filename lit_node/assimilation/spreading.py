@@ -19,6 +19,9 @@ class Spreading:
         # The exact solution of Eq. 21's relaxation over one interval, so no gain overshoots.
         self.fraction = -math.expm1(-setting.method.gain)
 
+    def start(self, state: Tensor) -> Tensor:
+        return state[None]
+
     def see(self, rate: Tensor) -> None:
         """Take note of the model's right-hand side, once per snapshot."""
 

@@ -17,14 +17,14 @@ from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-from lit_node.callbacks import DeimDiagnostics, NudgedRollout
+from lit_node.callbacks import Baselines, DeimDiagnostics, NudgedRollout
 from lit_node.data.datamodule import DataModule
 from lit_node.errors import UserError
 from lit_node.module import NeuralODE
 from lit_node.runs.config import find_config, read_yaml, vetted
 from lit_node.runs.loggers import WandbSettings
 
-STORED_SECTIONS = ("seed_everything", "model", "data", "deim", "nudging", "wandb")
+STORED_SECTIONS = ("seed_everything", "model", "data", "deim", "nudging", "baselines", "wandb")
 TRAINING_SECTIONS = ("trainer", "optimizer", "lr_scheduler")
 
 
@@ -121,6 +121,7 @@ class App(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_lightning_class_args(DeimDiagnostics, "deim")
         parser.add_lightning_class_args(NudgedRollout, "nudging")
+        parser.add_lightning_class_args(Baselines, "baselines")
         parser.add_class_arguments(WandbSettings, "wandb")
         self._add_options(parser)
 
@@ -142,7 +143,8 @@ class App(LightningCLI):
         settings |= {"logger": loggers, "default_root_dir": folder, "enable_checkpointing": True}
         try:
             return self._instantiate_trainer(
-                settings, [self.config_init["deim"], self.config_init["nudging"], *callbacks]
+                settings,
+                [*(self.config_init[key] for key in self.parser.callback_keys), *callbacks],
             )
         except (MisconfigurationException, ValueError) as error:
             raise UserError(f"The trainer's settings do not work: {error}") from error

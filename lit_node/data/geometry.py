@@ -32,12 +32,17 @@ class Geometry:
     ) -> None:
         self.points = torch.as_tensor(points, dtype=torch.float64)
         self.size, self.ndim = self.points.shape
-        self.shape: tuple[int, ...] = (self.size,)
+        self.shape: tuple[int, ...] = (self.size,) if self.ndim else ()
         self.axis_names = tuple("xyz"[: self.ndim])
         self.periods = periods or (None,) * self.ndim
         ones = torch.ones(self.size, dtype=torch.float64)
         self.weights = ones if weights is None else torch.as_tensor(weights).double().flatten()
         self.mask = ones.bool() if mask is None else torch.as_tensor(mask).bool().flatten()
+
+    @staticmethod
+    def single_point() -> Geometry:
+        """For states that have channels and no space."""
+        return Geometry(torch.zeros(1, 0))
 
     @cached_property
     def volume(self) -> float:
@@ -74,6 +79,25 @@ class Geometry:
     def kernel_sum(self, centres: Tensor, heights: Tensor, width: float) -> Tensor:
         """`heights @ kernel(centres, width)`, for heights (..., centre)."""
         return heights @ self.kernel(centres, width).to(heights.dtype)
+
+    @cached_property
+    def tour(self) -> Tensor:
+        """Every point once, in an order in which any stretch is a compact patch."""
+        if self.ndim == 0:
+            return torch.arange(self.size)
+        return torch.from_numpy(_kd_tree(self.points).indices).long()
+
+    @cached_property
+    def _neighbours(self) -> Tensor:
+        nearest = range(1, min(self.size, 3**self.ndim) + 1)
+        return torch.from_numpy(_kd_tree(self.points).query(self.points, list(nearest))[1])
+
+    def smooth(self, values: Tensor, width: float) -> Tensor:
+        """Values (point, channel), averaged over about `width`."""
+        if self.ndim:
+            for _ in range(min(8, math.ceil(1.5 * (width / self.spacing(self.size)) ** 2))):
+                values = values[self._neighbours.to(values.device)].mean(1)
+        return values
 
     def describe(self) -> str:
         return f"{self.size} points"
@@ -161,12 +185,25 @@ class Grid(Geometry):
         first, second = (t[rows].to(heights.dtype) for t, rows in self._factors(centres, width))
         return ((first.T * heights[..., None, :]) @ second).flatten(-2)
 
+    def smooth(self, values: Tensor, width: float) -> Tensor:
+        if self.ndim != 2:
+            return super().smooth(values, width)
+        tables = self._factors(torch.zeros(0, dtype=torch.long, device=values.device), width)
+        first, second = (table / table.sum(1, keepdim=True) for table, _ in tables)
+        return (first @ values.T.unflatten(1, self.shape) @ second.T).flatten(1).T
+
     def describe(self) -> str:
         kinds = (f"{n} {'periodic' if n in self.periodic else 'bounded'}" for n in self.axes)
         return f"a grid of {' x '.join(map(str, self.shape))} ({', '.join(kinds)})"
 
     def to_dict(self) -> dict[str, Any]:
         return {"axes": self.axes, "periodic": self.periodic, "mask": self.mask}
+
+
+def _kd_tree(points: Tensor) -> Any:
+    from scipy.spatial import KDTree
+
+    return KDTree(points.numpy(), leafsize=1)
 
 
 def _offsets(first: Tensor, second: Tensor, period: float | None) -> Tensor:

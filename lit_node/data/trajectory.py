@@ -135,13 +135,17 @@ class Splits:
         return self.train[0].layout
 
     def fingerprint(self) -> str:
-        """Tells one training set from another by its times and a few of its states."""
-        digest = hashlib.sha256()
-        for trajectory in self.train:
-            digest.update(trajectory.times.astype("<f8").tobytes())
-            for row in np.linspace(0, len(trajectory) - 1, 5).astype(int):
-                digest.update(trajectory.states[row].astype("<f4").tobytes())
-        return digest.hexdigest()[:16]
+        return fingerprint(self.train)
+
+
+def fingerprint(trajectories: Sequence[Trajectory]) -> str:
+    """Tells one data set from another by its times and a few of its states."""
+    digest = hashlib.sha256()
+    for trajectory in trajectories:
+        digest.update(trajectory.times.astype("<f8").tobytes())
+        for row in np.linspace(0, len(trajectory) - 1, 5).astype(int):
+            digest.update(trajectory.states[row].astype("<f4").tobytes())
+    return digest.hexdigest()[:16]
 
 
 def held_out(trajectory: Trajectory, split: str, rows: range, seen: int, from_start: bool) -> Case:

@@ -29,7 +29,7 @@ _CLASS_OPTIONS = {
     "strategy",
     "accelerator",
 }
-_SECTIONS = {"trainer", "model", "data", "deim", "nudging", "wandb"}
+_SECTIONS = {"trainer", "model", "data", "deim", "nudging", "baselines", "wandb"}
 
 
 def shipped() -> Path:

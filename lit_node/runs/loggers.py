@@ -13,7 +13,7 @@ from lightning.pytorch.loggers import Logger, WandbLogger
 from lightning.pytorch.utilities import rank_zero_only
 from matplotlib.figure import Figure
 
-from lit_node.files import replacing
+from lit_node.files import replacing, write_table
 from lit_node.runs.folder import RunFolder
 
 
@@ -26,7 +26,10 @@ class MetricsFile(Logger):
         self.rows: dict[int, dict[str, Any]] = {}
         if self.file.exists():
             with self.file.open(newline="", encoding="utf-8") as stream:
-                self.rows = {int(row["step"]): row for row in csv.DictReader(stream)}
+                for row in csv.DictReader(stream):
+                    self.rows[int(row["step"])] = {
+                        k: int(v) if v.isdigit() else float(v) for k, v in row.items() if v
+                    }
 
     @property
     def name(self) -> str:
@@ -45,13 +48,8 @@ class MetricsFile(Logger):
 
     @rank_zero_only
     def save(self) -> None:
-        if not self.rows:
-            return
-        columns = list({column: None for row in self.rows.values() for column in row})
-        with replacing(self.file) as draft, draft.open("w", newline="", encoding="utf-8") as stream:
-            writer = csv.DictWriter(stream, columns)
-            writer.writeheader()
-            writer.writerows(row for _, row in sorted(self.rows.items()))
+        if self.rows:
+            write_table(self.file, [row for _, row in sorted(self.rows.items())])
 
 
 @dataclass

@@ -1,0 +1,51 @@
+"""Classical alternatives to the network, scored beside it in the test."""
+
+from typing import Any
+
+from lightning import Trainer
+
+from lit_node.assimilation.method import FREE
+from lit_node.deim.rom import PodDeim, PodGalerkin, sample_states
+from lit_node.errors import require_at_least
+from lit_node.evaluation import Evaluation
+from lit_node.integrate import Solver
+from lit_node.model import Model
+from lit_node.simulators import VortexMerger
+
+from .base import CaseCallback
+
+
+class Baselines(CaseCallback):
+    """For the vortex flow, the POD-Galerkin and POD-DEIM models of the training split.
+
+    Args:
+        modes: POD modes of the state; 0 leaves both models out.
+        points: DEIM points, and modes of the nonlinear term.
+    """
+
+    def __init__(self, modes: int = 16, points: int = 32) -> None:
+        super().__init__(every_n_epochs=0)
+        require_at_least(0, modes=modes)
+        require_at_least(1, points=points)
+        self.modes, self.points = modes, points
+
+    def on_test_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self.models: dict[str, Model] = {}
+        simulator, model = pl_module.data.simulator, pl_module.model
+        if not (self.modes and isinstance(simulator, VortexMerger)):
+            return
+        equation = simulator.equation(simulator.train[0])
+        states = sample_states(pl_module.data.splits.train)
+        solver = Solver("ssprk3", equation.stable_step(states[0].double()))
+        for name, dynamics in (
+            ("pod_galerkin", PodGalerkin(equation, states, self.modes)),
+            ("pod_deim", PodDeim(equation, states, self.modes, self.points)),
+        ):
+            self.models[name] = Model(dynamics, model.layout, solver, model.statistics).to(
+                model.device
+            )
+
+    def after_case(self, evaluation: Evaluation) -> None:
+        for name, model in self.models.items():
+            own = Evaluation(model, evaluation.case, evaluation.norm, {name: FREE}).run()
+            evaluation.curves[name] = own.curves[name]
