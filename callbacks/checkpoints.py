@@ -1,6 +1,7 @@
 """best.ckpt and last.ckpt."""
 
 import math
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from lit_node.files import replacing
-from lit_node.runs.checkpoint import KEY
+from lit_node.runs.checkpoint import KEY, read_checkpoint, restore
+from lit_node.trust import calibrate
 
 from .base import run_folder
 
@@ -52,6 +54,16 @@ class Checkpoints(Checkpoint):
         trainer.save_checkpoint(folder.last, weights_only=False)
         if trainer.is_global_zero:
             folder.update_summary(steps=trainer.global_step)
+
+    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
+        """Calibrate the warning. That takes a long rollout, so it is done for best.ckpt alone."""
+        file = run_folder(trainer).best
+        if not (trainer.is_global_zero and file.exists()):
+            return
+        checkpoint, data = read_checkpoint(file), pl_module.data
+        model = restore(checkpoint, [type(pl_module.network)]).to(pl_module.device)
+        checkpoint[KEY]["calibration"] = asdict(calibrate(model, data.splits.train, data.norm))
+        AtomicCheckpointIO().save_checkpoint(checkpoint, file)
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: Any) -> None:
         checkpoint[f"{KEY}_config"] = self.config

@@ -1,5 +1,6 @@
 """What the user reads: a line per epoch, the test table, figures and summary.json."""
 
+import math
 import time
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ from lit_node.plots.fields import Snapshots, comparison
 from lit_node.runs.loggers import logged_step
 from lit_node.scores import NORM_LABELS, ErrorCurve
 from lit_node.terminal import percent, print_table, say
+from lit_node.trust import Signs
 
 from .base import CaseCallback, run_folder
 
@@ -30,7 +32,8 @@ class Report(CaseCallback):
     def before_case(self, evaluation: Evaluation) -> None:
         if self.stage == "test":
             self._snapshots = Snapshots(evaluation.case.trajectory.times)
-            evaluation.watchers.append(self._snapshots)
+            self._signs = Signs(evaluation.model, evaluation.case.trajectory.times)
+            evaluation.watchers += [self._snapshots, self._signs]
 
     def after_case(self, evaluation: Evaluation) -> None:
         free, case, layout = evaluation.curves["free"], evaluation.case, evaluation.model.layout
@@ -41,6 +44,12 @@ class Report(CaseCallback):
         evaluation.watchers.clear()
         if self.stage == "test":
             self._evaluations.append(evaluation)
+            if verdict := self._signs.verdict():
+                warned = verdict.distrust_from
+                start = float(case.trajectory.times[0])
+                self.record(
+                    evaluation, {"time_to_warning": math.inf if warned is None else warned - start}
+                )
             for channel, name in enumerate(layout.names[:_DRAWN_CHANNELS]):
                 draw = partial(comparison, self._snapshots, layout, channel, case_title(evaluation))
                 self.draw(evaluation, f"field_{name}", draw)
@@ -75,7 +84,7 @@ class Report(CaseCallback):
         others = [name for name in self._evaluations[0].curves if name != "free"]
         print_table(
             f"Free rollout, {NORM_LABELS[pl_module.data.norm]}; then the mean error of the others",
-            ["case", "split", "mean", "final", "time to 10%", *others],
+            ["case", "split", "mean", "final", "time to 10%", "to warning", *others],
             [_row(each, others) for each in self._evaluations],
         )
 
@@ -94,15 +103,20 @@ def _results(evaluation: Evaluation) -> dict[str, Any]:
 
 def _row(evaluation: Evaluation, others: list[str]) -> list[str]:
     curves, case = evaluation.curves, evaluation.case
-    free, until = curves["free"], curves["free"].time_to_10_percent
+    free = curves["free"]
     return [
         case.name,
         case.split,
         _mean(free),
         percent(free.final),
-        "never" if until is None else f"{until:.4g}",
+        _time(free.time_to_10_percent),
+        _time(evaluation.scores["time_to_warning"]) if evaluation.model.calibration else "",
         *(_mean(curves[name]) if name in curves else "" for name in others),
     ]
+
+
+def _time(elapsed: float | None) -> str:
+    return "never" if elapsed in (None, math.inf) else f"{elapsed:.4g}"
 
 
 def _mean(curve: ErrorCurve) -> str:

@@ -32,12 +32,23 @@ class Step(NamedTuple):
 Correction = Callable[[int, Tensor, list[bool]], Tensor | None]
 
 
+@dataclass(frozen=True)
+class Calibration:
+    """Of the warning in `trust`: error per distance travelled, and the drift's range and RMS."""
+
+    growth: float
+    low: list[float]
+    high: list[float]
+    typical: float
+
+
 @dataclass
 class Model:
     dynamics: Dynamics
     layout: Layout
     solver: Solver
     statistics: Statistics
+    calibration: Calibration | None = None
 
     @property
     def device(self) -> torch.device:

@@ -19,7 +19,7 @@ from lit_node.errors import require, require_at_least, require_positive
 from lit_node.evaluation import Evaluation
 from lit_node.integrate import TABLEAUS, Solver, choose_substeps
 from lit_node.losses import central_rate, mean_square
-from lit_node.model import Model
+from lit_node.model import Calibration, Model
 from lit_node.networks import Network, SpectralNetwork
 from lit_node.optimizer import Soap
 from lit_node.replay import ReplayPool
@@ -100,6 +100,7 @@ class NeuralODE(lightning.LightningModule):
         self.mean_error = torchmetrics.MeanMetric(nan_strategy="ignore")
         self.train_loss = torchmetrics.MeanMetric(nan_strategy="ignore")
         self.survived = torchmetrics.MeanMetric()
+        self.calibration: Calibration | None = None
         self._pending: Evaluation | None = None
 
     @property
@@ -108,12 +109,15 @@ class NeuralODE(lightning.LightningModule):
 
     @property
     def model(self) -> Model:
-        return Model(self.dynamics, self.layout, self.solver, self.dynamics.statistics)
+        return Model(
+            self.dynamics, self.layout, self.solver, self.dynamics.statistics, self.calibration
+        )
 
     def adopt(self, model: Model) -> None:
         """Take over a model that is already trained."""
         assert isinstance(model.dynamics, NeuralDynamics)
         self.dynamics, self.layout = model.dynamics, model.layout
+        self.calibration = model.calibration
         self._set_step(model.solver.max_step)
 
     def setup(self, stage: str) -> None:

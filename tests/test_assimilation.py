@@ -48,7 +48,7 @@ def test_nudging_converges_to_a_direct_integration_of_equation_21():
 
 def test_kde_ranks_points_as_scikit_learn_does():
     layout = grid_layout(20, 17, periodic=False)
-    setting = Setting(Method("deim_kde", budget=40, window=5), model_of(None, layout))
+    setting = Setting(Method("deim_kde", budget=40, window=5, kde="ranked"), model_of(None, layout))
     policy, plain = POLICIES["deim_kde"](setting), POLICIES["deim"](setting)
     for rate in torch.randn(5, 340, generator=torch.Generator().manual_seed(0)):
         policy.see(rate)

@@ -86,6 +86,7 @@ def test_predict_from_any_state_needs_no_data(copy, file, monkeypatch):
     with xr.open_dataset(copy / "predictions.nc") as result:
         np.testing.assert_allclose(result.time, [0, 0.5, 1, 1.2])
         expected = model.rollout(state[..., None], np.arange(25) * 0.05)[[0, 10, 20, 24], ..., 0]
+        assert (result.estimated_error.diff("time") > 0).all()
         np.testing.assert_allclose(result.vorticity, expected, atol=1e-5)
     assert not Path("empty").exists()
 

@@ -62,7 +62,7 @@ def test_bounded_axes_series_and_mask():
     geometry = trajectories[0].layout.geometry
     assert (len(trajectories), geometry.periodic) == (3, ["y"])
     assert (~geometry.mask).nonzero().tolist() == [[4 * 12 + 5]]
-    assert read(dataset.copy(), periodic=[])[0].layout.geometry.periodic == []
+    assert lit_node.read("data.nc", periodic=[])[0].layout.geometry.periodic == []
 
 
 @pytest.mark.skipif(not OSTIA.exists(), reason="the shared data is absent")

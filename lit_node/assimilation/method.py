@@ -50,7 +50,7 @@ class Method:
     budget: int | None = None
     window: int = 32
     bandwidth: float = 0.5
-    kde: Literal["ranked", "sampled"] = "ranked"
+    kde: Literal["ranked", "sampled"] = "sampled"
     width: float | None = None
     ridge: float = 0.1
     interval: int = 1

@@ -43,7 +43,7 @@ class Pointwise(Spreading):
 class Rbf(Spreading):
     """Gaussian radial basis functions through the gaps."""
 
-    default_width = 0.5
+    default_width = 0.25
 
     def correct(self, states: Tensor, sensors: Tensor, readings: Tensor) -> Tensor:
         matrix = self.setting.kernel_between(sensors, self.width)

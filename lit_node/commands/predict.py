@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from lit_node.data.trajectory import Trajectory
 from lit_node.data.writer import creating, write_states
 from lit_node.errors import require, require_positive
 from lit_node.terminal import say, track
+from lit_node.trust import Signs, Verdict
 
 _DEFAULT_SNAPSHOTS = 100
 
@@ -43,7 +45,7 @@ def predict(options: list[str]) -> None:
             output.resolve() != Path(given).expanduser().resolve(),
             f"{output} is also an input. Give another --output.",
         )
-    first = torch.from_numpy(source.states[0])
+    first, signs = torch.from_numpy(source.states[0]), Signs(model, times)
 
     with torch.no_grad(), creating(output, model.layout, times, {}, first.numpy().dtype) as file:
 
@@ -53,10 +55,24 @@ def predict(options: list[str]) -> None:
                     file.blow_up_time = times[step.index]
                     say(f"The rollout blew up at t = {times[step.index]:g}; later states are NaN.")
                     return
+                signs.see(step.index, step.states[0], step.rates[0])
                 yield model.masked(step.states[0])
 
         write_states(file, model.layout, track(states(), "Rolling out", len(times)))
+        _warn(file, signs.verdict())
     say(f"Wrote {len(times)} states of {source.name}, up to t = {times[-1]:g}, to {output}")
+
+
+def _warn(file: Any, verdict: Verdict | None) -> None:
+    if verdict is None:
+        say("This checkpoint gives no warning: only a finished run's best one is calibrated.")
+        return
+    file.createVariable("estimated_error", "f4", ("time",))[:] = verdict.estimated_error
+    if verdict.distrust_from is None:
+        say("No sign of failure in this rollout. A change of physics, such as Re, would show none.")
+    else:
+        file.distrust_from = verdict.distrust_from
+        say(f"Do not trust this rollout from t = {verdict.distrust_from:g} on.")
 
 
 def _source(run: TrainedRun) -> Trajectory:

@@ -15,7 +15,7 @@ from lit_node.dynamics import NeuralDynamics
 from lit_node.errors import UserError, require
 from lit_node.files import FORMAT_VERSION, require_known_format
 from lit_node.integrate import Solver
-from lit_node.model import Model
+from lit_node.model import Calibration, Model
 from lit_node.networks import Network
 
 KEY = "lit_node"
@@ -82,7 +82,9 @@ def restore(checkpoint: dict[str, Any], classes: Collection[type[Network]] = ())
     if weights["statistics.rate_scale"].dtype == torch.float64:
         dynamics.double()
     dynamics.load_state_dict(weights)
-    return Model(dynamics.eval(), layout, Solver(**stored["solver"]), dynamics.statistics)
+    calibration = Calibration(**stored["calibration"]) if "calibration" in stored else None
+    solver = Solver(**stored["solver"])
+    return Model(dynamics.eval(), layout, solver, dynamics.statistics, calibration)
 
 
 def load(path: str | Path, classes: Collection[type[Network]] = ()) -> Model:
