@@ -38,7 +38,7 @@ def unseen_states(seed: int, pairs: int, clusters: int) -> dict[str, VortexCase]
     return cases
 
 
-def main(cnn_run: Path, spectral_run: Path, seed: int = 2027) -> None:
+def main(cnn_run: Path, spectral_run: Path, seed: int = 5) -> None:
     unseen = unseen_states(seed, pairs=6, clusters=16)
     pooled: dict[str, list[float]] = defaultdict(list)
     rows = []

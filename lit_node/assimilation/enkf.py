@@ -14,6 +14,8 @@ _KERNEL_VALUES = 2**22
 class EnsembleKalman(Spreading):
     """Smooth random fields stand for the model's error."""
 
+    default_width = 0.5
+
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
         self.inside = setting.geometry.mask.nonzero()[:, 0].to(setting.device)

@@ -59,7 +59,7 @@ class Method:
     missing: float = 0.0
     members: int = 20
     inflation: float = 1.02
-    model_noise: float = 1.0
+    model_noise: float = 0.3
     initial_spread: float = 0.0
     seed: int = 0
 

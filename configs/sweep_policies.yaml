@@ -1,0 +1,19 @@
+# The paper's combinations beside adaptive, with exact readings and moving sensors.
+# scripts/tune_policies.py chose the settings, on a vortex_cnn.yaml run's validation split.
+sweep:
+  case: [asymmetric, vertical]
+  budget: 64
+  seed: [0, 1, 2]
+methods:
+  - {policy: deim, spreading: none, gain: 1.0, window: 32}
+  - {policy: deim, spreading: rbf, gain: 0.3, width: 0.25, ridge: 0.1, window: 32}
+  - {policy: deim_kde, spreading: none, gain: 10.0, kde: sampled, bandwidth: 0.5, window: 12}
+  - {policy: deim_kde, spreading: rbf, gain: 0.3, width: 0.15, ridge: 0.01, kde: sampled, bandwidth: 0.5, window: 12}
+  - {policy: random, spreading: none, gain: 10.0}
+  - {policy: random, spreading: rbf, gain: 3.0, width: 0.15, ridge: 0.001}
+  - {policy: uniform, spreading: none, gain: 10.0}
+  - {policy: uniform, spreading: rbf, gain: 0.3, width: 0.25, ridge: 0.001}
+  - {policy: top_rhs, spreading: none, gain: 10.0}
+  - {policy: top_rhs, spreading: rbf, gain: 10.0, width: 0.1, ridge: 0.001}
+  - {policy: uniform, spreading: enkf, width: 0.25, model_noise: 0.03, inflation: 1.02}
+  - {policy: adaptive, spreading: optimal, gain: 10.0, width: 0.35, window: 20}
