@@ -62,6 +62,7 @@ class CaseCallback(Callback):
         self, trainer: Trainer, module: Any, batch: Any, number: int, loader: int = 0
     ) -> None:
         self.trainer, self._number = trainer, number
+        self.simulator = module.data.simulator
         self.stage = "test" if trainer.testing else "val"
         if self._due(trainer):
             self.before_case(module.open_evaluation(batch))

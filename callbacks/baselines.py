@@ -1,5 +1,6 @@
 """Classical alternatives to the network, scored beside it in the test."""
 
+from dataclasses import replace
 from typing import Any
 
 from lightning import Trainer
@@ -11,12 +12,17 @@ from lit_node.evaluation import Evaluation
 from lit_node.integrate import Solver
 from lit_node.model import Model
 from lit_node.simulators import VortexMerger
+from lit_node.simulators.step import StepData
+from lit_node.baselines import LastPeriod, MeanFlow
+from lit_node.dynamics import Dynamics
 
 from .base import CaseCallback
 
 
 class Baselines(CaseCallback):
     """For the vortex flow, the POD-Galerkin and POD-DEIM models of the training split.
+
+    For the step flow, the mean flow and a repeat of the last period.
 
     Args:
         modes: POD modes of the state; 0 leaves both models out.
@@ -45,7 +51,17 @@ class Baselines(CaseCallback):
                 model.device
             )
 
+    def _periodic_baselines(self, evaluation: Evaluation) -> dict[str, Model]:
+        data, case = self.trainer.datamodule, evaluation.case  # type: ignore[attr-defined]
+        if not isinstance(data.simulator, StepData):
+            return {}
+        model, (train,) = evaluation.model, data.splits.train
+        dynamics: dict[str, Dynamics] = {"mean_flow": MeanFlow(model.statistics.mean_field)}
+        if case.name == train.name:
+            dynamics["last_period"] = LastPeriod(train, case.trajectory.times[0])
+        return {k: replace(model, dynamics=v, solver=Solver("euler")) for k, v in dynamics.items()}
+
     def after_case(self, evaluation: Evaluation) -> None:
-        for name, model in self.models.items():
+        for name, model in (self.models | self._periodic_baselines(evaluation)).items():
             own = Evaluation(model, evaluation.case, evaluation.norm, {name: FREE}).run()
             evaluation.curves[name] = own.curves[name]

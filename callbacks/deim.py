@@ -66,7 +66,11 @@ class DeimDiagnostics(CaseCallback):
             if not np.isnan(values).all()
         }
         self.record(evaluation, scores)
-        self.draw(evaluation, "deim_points", lambda: point_trajectories(diagnosis, title))
+        self.draw(
+            evaluation,
+            "deim_points",
+            lambda: point_trajectories(diagnosis, title, self.simulator and self.simulator.zoom),
+        )
         if self.stage == "test":
             self.draw(evaluation, "deim_scores", lambda: deim_scores(diagnosis, title))
         del self.diagnosis

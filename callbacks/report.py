@@ -8,7 +8,7 @@ from typing import Any
 from lightning import Trainer
 
 from lit_node.evaluation import Evaluation
-from lit_node.plots.curves import case_title, error_curves
+from lit_node.plots.curves import Probe, case_title, error_curves, probe_series
 from lit_node.plots.fields import Snapshots, comparison
 from lit_node.runs.loggers import logged_step
 from lit_node.scores import NORM_LABELS, ErrorCurve
@@ -34,6 +34,9 @@ class Report(CaseCallback):
             self._snapshots = Snapshots(evaluation.case.trajectory.times)
             self._signs = Signs(evaluation.model, evaluation.case.trajectory.times)
             evaluation.watchers += [self._snapshots, self._signs]
+            place = self.simulator and self.simulator.probe
+            self._probes = [Probe(evaluation.model.layout, place)] if place else []
+            evaluation.watchers += self._probes
 
     def after_case(self, evaluation: Evaluation) -> None:
         free, case, layout = evaluation.curves["free"], evaluation.case, evaluation.model.layout
@@ -50,6 +53,8 @@ class Report(CaseCallback):
                 self.record(
                     evaluation, {"time_to_warning": math.inf if warned is None else warned - start}
                 )
+            for probe in self._probes:
+                self.draw(evaluation, "probe", partial(probe_series, probe, evaluation))
             for channel, name in enumerate(layout.names[:_DRAWN_CHANNELS]):
                 draw = partial(comparison, self._snapshots, layout, channel, case_title(evaluation))
                 self.draw(evaluation, f"field_{name}", draw)

@@ -4,6 +4,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+# In a conda environment, pip's torch would load a C++ library that is too old for SciPy.
+import numpy  # noqa: F401
+
 __version__ = "0.1.0"
 
 # In a checkout, callbacks/ and configs/ lie beside the package; a wheel has them inside it.

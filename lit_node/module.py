@@ -46,7 +46,7 @@ class NeuralODE(lightning.LightningModule):
         rollout_length: Intervals per training segment, after that.
         ramp_epochs: Epochs over which the length grows from 1 to rollout_length.
         loss: mse is the paper's mean squared error. rmse is the root of that, per elapsed time
-            and with the network's penalty; it keeps pulling as the error gets small.
+            and with the network's side loss; it keeps pulling as the error gets small.
         optimizer: soap is Adam in the gradients' eigenbasis.
         learning_rate: At its peak.
         schedule: Of the learning rate. cosine warms up, then falls to 0 at the last epoch.
@@ -134,7 +134,8 @@ class NeuralODE(lightning.LightningModule):
         network.build(self.layout)
         self.dynamics = NeuralDynamics(network, Statistics.of(train))
         with torch.no_grad():
-            network.calibrate(self._encode(self._training_sample(64).states[:, 0]))
+            sample = self._encode(self._training_sample(400).states[:, 0])
+            network.calibrate(sample, self.dynamics.statistics)
         self._set_step(float(self.dynamics.statistics.interval))
         self.data.segments.draw(1, self.rollout_length + 1, np.random.default_rng(0))
 
@@ -144,9 +145,7 @@ class NeuralODE(lightning.LightningModule):
         self.solver = replace(self.solver, max_step=step)
 
     def _training_sample(self, count: int) -> Batch:
-        segments = self.data.segments
-        count = max(1, min(count, 2**24 // self.layout.dof))
-        return segments[segments.draw(count, 1, np.random.default_rng(0)), 1]
+        return self.data.segments.spread(max(2, min(count, 2**23 // self.layout.dof)))
 
     def _encode(self, states: Tensor) -> Tensor:
         return self.dynamics.encode(self.dynamics.statistics.fill(states.to(self.device)))
@@ -167,7 +166,17 @@ class NeuralODE(lightning.LightningModule):
             loss = (loss + 1e-20).sqrt()
         self.train_loss.update(loss.detach())
         self.log("train/loss", self.train_loss, on_step=False, on_epoch=True)
-        return loss + self.network.penalty() if self.loss == "rmse" else loss
+        return loss + self._side_loss(batch) if self.loss == "rmse" else loss
+
+    def _side_loss(self, batch: Batch) -> Tensor | float:
+        latents = self._encode(batch.states[:, :_STENCIL])
+        rates = central_rate(latents, batch.times[:, :_STENCIL])
+        generator = torch.Generator().manual_seed(int(self._generator().integers(2**62)))
+        return self.network.side_loss(latents[:, latents.shape[1] // 2], rates, generator)
+
+    def _generator(self) -> np.random.Generator:
+        """Keyed on the step, so that a resumed run draws what an unbroken one would."""
+        return np.random.default_rng([self.seed, self.global_step, self.global_rank])
 
     def derivative_loss(self, batch: Batch) -> Tensor:
         latents, middle = self._encode(batch.states), batch.times.shape[1] // 2
@@ -179,8 +188,7 @@ class NeuralODE(lightning.LightningModule):
     def rollout_loss(self, batch: Batch) -> Tensor:
         """The DEIM paper's Eq. 11, as a mean over points."""
         if self.pool:
-            generator = np.random.default_rng([self.seed, self.global_step, self.global_rank])
-            batch, slots, live = self.pool.draw(batch, self.data.segments, generator)
+            batch, slots, live = self.pool.draw(batch, self.data.segments, self._generator())
         truth = self._encode(batch.states)
         start = self.pool.starts(truth[:, 0], slots, live) if self.pool else truth[:, 0]
         field = self.dynamics.rhs if self.adjoint else self.dynamics.bind()
@@ -194,8 +202,8 @@ class NeuralODE(lightning.LightningModule):
             self.pool.store(slots, batch, predicted[:, -1], truth[:, -1])
             misses = misses - self.pool.forgiven(start - truth[:, 0], misses.shape[1])
         if self.loss == "rmse":
-            elapsed = (batch.times[:, 1:] - batch.times[:, :1]).to(misses.dtype)
-            elapsed = elapsed.reshape(*elapsed.shape, *[1] * (misses.ndim - 2))
+            elapsed = (batch.times[:, 1:] - batch.times[:, :1]).mean(1).to(misses.dtype)
+            elapsed = elapsed.reshape(-1, *[1] * (misses.ndim - 1))
             misses = misses / (elapsed * self.dynamics.statistics.rate_scale)
         return mean_square(misses, batch.observed[:, 1:])
 

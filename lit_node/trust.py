@@ -90,9 +90,11 @@ def calibrate(model: Model, train: Sequence[Trajectory], norm: Norm) -> Calibrat
         travelled.append(np.nan_to_num(distance.cumsum()[usable]))
         drifts.append(np.nan_to_num(drift[usable]))
     drift = np.concatenate(drifts)
+    growth = float(np.concatenate(errors).sum() / max(np.concatenate(travelled).sum(), 1e-30))
     return Calibration(
-        growth=float(np.concatenate(errors).sum() / max(np.concatenate(travelled).sum(), 1e-30)),
+        growth=growth,
         low=drift.min(0).tolist(),
         high=drift.max(0).tolist(),
-        typical=max(float(np.sqrt(np.square(drift).sum(1).mean())), 1e-6),
+        # A drift that happens to be tiny on the training data must not make every other one look huge.
+        typical=max(float(np.sqrt(np.square(drift).sum(1).mean())), growth / 6, 1e-6),
     )

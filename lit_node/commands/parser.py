@@ -88,7 +88,7 @@ class App(LightningCLI):
     ) -> None:
         self._add_options = add_options
         _quieten()
-        _tune_process()
+        tune_process()
         try:
             super().__init__(
                 NeuralODE,
@@ -169,7 +169,7 @@ def _shortened(message: str, command: str) -> str:
     return f"{text.rstrip('.')}. See `lit-node {command} --help`."
 
 
-def _tune_process() -> None:
+def tune_process() -> None:
     # Tiny values in decaying fields and weights would otherwise slow a CPU several times.
     torch.set_flush_denormal(True)
     if sys.platform == "linux":

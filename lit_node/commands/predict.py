@@ -12,6 +12,9 @@ from torch import Tensor
 
 from lit_node.commands.trained import TrainedRun
 from lit_node.data.initial import read_initial_state
+from lit_node.data.mesh import Mesh
+from lit_node.data.paraview import write_pvd
+from lit_node.data.readers import read
 from lit_node.data.trajectory import Trajectory
 from lit_node.data.writer import creating, write_states
 from lit_node.errors import require, require_positive
@@ -60,6 +63,9 @@ def predict(options: list[str]) -> None:
 
         write_states(file, model.layout, track(states(), "Rolling out", len(times)))
         _warn(file, signs.verdict())
+    if isinstance(model.layout.geometry, Mesh):
+        write_pvd(output.with_suffix(".pvd"), read(output)[0])
+        say(f"For ParaView: {output.with_suffix('.pvd')}")
     say(f"Wrote {len(times)} states of {source.name}, up to t = {times[-1]:g}, to {output}")
 
 

@@ -67,14 +67,19 @@ class Geometry:
     def kernel(self, centres: Tensor, width: float) -> Tensor:
         """Gaussians about the points `centres`, at every point: (centre, point)."""
         points = self.points.to(centres.device)
-        total = points.new_ones(len(centres), self.size)
-        for axis, period in enumerate(self.periods):
-            total *= _gaussian(points[centres, axis], points[:, axis], period, width)
-        return total
+        return self._kernel(points[centres], points, width)
 
     def kernel_between(self, centres: Tensor, width: float) -> Tensor:
         """The columns of `kernel` at its own centres."""
-        return self.kernel(centres, width)[:, centres]
+        points = self.points.to(centres.device)[centres]
+        return self._kernel(points, points, width)
+
+    def _kernel(self, first: Tensor, second: Tensor, width: float) -> Tensor:
+        if not any(self.periods):
+            origin = first[:1]
+            return _bell(torch.cdist((first - origin) / width, (second - origin) / width))
+        axes = zip(first.T, second.T, self.periods, strict=True)
+        return torch.stack([_gaussian(*axis, width) for axis in axes]).prod(0)
 
     def kernel_sum(self, centres: Tensor, heights: Tensor, width: float) -> Tensor:
         """`heights @ kernel(centres, width)`, for heights (..., centre)."""
@@ -109,10 +114,6 @@ class Geometry:
             "weights": self.weights,
             "mask": self.mask,
         }
-
-    @staticmethod
-    def from_dict(stored: Mapping[str, Any]) -> Geometry:
-        return Grid(**stored) if "axes" in stored else Geometry(**stored)
 
 
 class Grid(Geometry):
@@ -216,5 +217,9 @@ def _gaussian(first: Tensor, second: Tensor, period: float | None, width: float)
     if period is not None:
         # The chord in place of the arc keeps the kernel positive definite on a circle.
         offsets = torch.sin(offsets * (math.pi / period)) * (period / math.pi)
+    return _bell(offsets / width)
+
+
+def _bell(distances: Tensor) -> Tensor:
     # The floor keeps products clear of subnormal numbers, which are slow.
-    return torch.exp((-0.5 * (offsets / width).square()).clamp(min=-30))
+    return distances.square_().mul_(-0.5).clamp_(min=-30).exp_()

@@ -18,18 +18,18 @@ def read_initial_state(path: Path, layout: Layout, options: Mapping[str, Any]) -
     require(path.is_file(), f"There is no file {path}. Check the path.")
     if path.suffix == ".npy":
         return [Trajectory(path.stem, np.zeros(1), _read_array(path, layout)[None], layout)]
-    grid = layout.geometry
-    assert isinstance(grid, Grid)
-    dataset = open_netcdf(path)
-    options = {**options, "periodic": grid.periodic}
-    if set(dataset.dims) <= set(grid.axes):
-        time = options.get("time") or "time"
-        dataset = (
-            dataset.expand_dims(time) if time in dataset else dataset.expand_dims({time: [0.0]})
+    geometry, dataset, options = layout.geometry, open_netcdf(path), dict(options)
+    fields = [dataset[name] for name in layout.names if name in dataset]
+    if fields and fields[0].ndim == len(geometry.shape):
+        time = options["time"] or "time"
+        when = [float(dataset[time]) if time in dataset else 0.0]
+        dataset = dataset.drop_vars(time, errors="ignore")
+        dataset = dataset.assign(
+            {f.name: f.drop_vars(time, errors="ignore").expand_dims({time: when}) for f in fields}
         )
         options["series"] = None
-    if set(grid.axes) <= set(dataset.dims):
-        dataset = dataset.transpose(..., *grid.axes)
+    if isinstance(geometry, Grid) and set(geometry.axes) <= set(dataset.dims):
+        dataset, options["periodic"] = dataset.transpose(..., *geometry.axes), geometry.periodic
     if set(layout.names) <= set(dataset.data_vars):
         options["variables"] = list(layout.names)
     trajectories = trajectories_in(dataset, path, **options)

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from lit_node.data.geometry import Geometry
+from lit_node.data.geometry import Geometry, Grid
+from lit_node.data.mesh import Mesh
 from lit_node.errors import require
 
 
@@ -60,4 +61,6 @@ class Layout:
 
     @staticmethod
     def from_dict(stored: Mapping[str, Any]) -> Layout:
-        return Layout(**{**stored, "geometry": Geometry.from_dict(stored["geometry"])})
+        settings = stored["geometry"]
+        kind = Grid if "axes" in settings else Mesh if "cells" in settings else Geometry
+        return Layout(**{**stored, "geometry": kind(**settings)})

@@ -1,4 +1,4 @@
-"""Gridded NetCDF files as trajectories."""
+"""NetCDF files, on a grid or a UGRID mesh, as trajectories."""
 
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from lit_node.data.geometry import Grid
+from lit_node.data.geometry import Geometry, Grid
+from lit_node.data.ugrid import read_mesh
 from lit_node.data.layout import Layout
 from lit_node.data.periodicity import wraps
 from lit_node.data.trajectory import LazyStates, Trajectory
@@ -50,7 +51,7 @@ def trajectories_in(
 ) -> list[Trajectory]:
     time = _find_time(dataset, time, path)
     time_dim = str(dataset[time].dims[0])
-    times, time_unit = _read_times(dataset[time], path)
+    times = _read_times(dataset[time], path)
     order = np.argsort(times)
     if (np.diff(times) < 0).any():
         dataset, times = dataset.isel({time_dim: order}), times[order]
@@ -71,25 +72,43 @@ def trajectories_in(
         for selection in selections
     ]
 
-    sample = _sample(members, len(times), path)
-    axes = {dim: _read_axis(dataset, dim, path) for dim in space}
-    kept, wrapping = _find_periodic(dataset, axes, sample, periodic, path)
-    mask = ~np.isnan(sample[:, *kept]).all((0, -1))
-    require(mask.any(), f"{path} holds only missing values.")
-    grid = Grid({dim: axes[dim][k] for dim, k in zip(space, kept, strict=True)}, wrapping, mask)
-    described = {**fields, **{dim: dataset[dim] for dim in space}}
+    geometry: Geometry
+    if found := read_mesh(dataset, path):
+        geometry, kept, coordinates = (
+            found[0],
+            (slice(None),),
+            dict(zip("xy", found[1], strict=True)),
+        )
+        require(
+            space == [*found[1][0].dims], f"The variables of {path} must lie on its mesh's nodes."
+        )
+    else:
+        sample = _sample(members, len(times), path)
+        axes = {dim: _read_axis(dataset, dim, path) for dim in space}
+        kept, wrapping = _find_periodic(dataset, axes, sample, periodic, path)
+        mask = ~np.isnan(sample[:, *kept]).all((0, -1))
+        require(mask.any(), f"{path} holds only missing values.")
+        geometry = Grid(
+            {dim: axes[dim][k] for dim, k in zip(space, kept, strict=True)}, wrapping, mask
+        )
+        coordinates = {dim: dataset[dim] for dim in space}
+    described = {**fields, **coordinates, "time": dataset[time]}
     units = {
         name: str(item.attrs["units"]) for name, item in described.items() if "units" in item.attrs
     }
-    layout = Layout(grid, tuple(fields), units=units | ({"time": time_unit} if time_unit else {}))
+    layout = Layout(geometry, tuple(fields), units=units)
+    ours = series and "length" in dataset and "lit_node_format" in dataset.attrs
+    lengths = dataset["length"].to_numpy() if ours else [len(times)] * len(members)
     return [
         Trajectory(
             name,
-            times,
-            LazyStates(partial(_read_rows, member, kept, path), range(len(times)), layout.shape),
+            times[:length],
+            LazyStates(partial(_read_rows, member, kept, path), range(length), layout.shape),
             layout,
         )
-        for name, member in zip(_series_names(dataset, series, path), members, strict=True)
+        for name, member, length in zip(
+            _series_names(dataset, series, path), members, lengths, strict=True
+        )
     ]
 
 
@@ -133,7 +152,7 @@ def _find_time(dataset: xr.Dataset, name: str | None, path: Path) -> str:
     return found[0]
 
 
-def _read_times(variable: xr.DataArray, path: Path) -> tuple[np.ndarray, str | None]:
+def _read_times(variable: xr.DataArray, path: Path) -> np.ndarray:
     require(variable.dtype.kind in "fiu", f"The times in {path} are text. Store them as numbers.")
     times = variable.to_numpy().astype(np.float64)
     require(np.isfinite(times).all(), f"{path} has missing times. Remove those snapshots.")
@@ -145,7 +164,7 @@ def _read_times(variable: xr.DataArray, path: Path) -> tuple[np.ndarray, str | N
         even = np.linspace(times[0], times[-1], len(times))
         if np.abs(times - even).max() <= np.spacing(np.float32(np.abs(times).max())):
             times = even
-    return times, variable.attrs.get("units")
+    return times
 
 
 def _find_fields(

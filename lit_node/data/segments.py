@@ -46,10 +46,12 @@ class Segments(torch.utils.data.Dataset):
             f"A segment of {snapshots} snapshots does not fit in the training split, whose longest "
             f"trajectory has {self.lengths.max()}. Lower --model.rollout_length.",
         )
-        ends = starts.cumsum()
-        picks = generator.integers(ends[-1], size=count)
-        which = np.searchsorted(ends, picks, side="right")
-        return np.stack([which, picks - (ends - starts)[which]], 1)
+        return _origins(generator.integers(starts.sum(), size=count), starts)
+
+    def spread(self, count: int) -> Batch:
+        """Up to `count` single snapshots, evenly spaced over the split."""
+        picks = np.unique(np.linspace(0, self.lengths.sum() - 1, count).round().astype(int))
+        return self[_origins(picks, self.lengths), 1]
 
     def __getitem__(self, request: Request) -> Batch:
         origins, snapshots = request
@@ -63,6 +65,13 @@ class Segments(torch.utils.data.Dataset):
             torch.from_numpy(np.stack(inputs)) if inputs else None,
             torch.from_numpy(origins),
         )
+
+
+def _origins(picks: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """(trajectory, start) from numbers that run on through all the trajectories."""
+    ends = counts.cumsum()
+    which = np.searchsorted(ends, picks, side="right")
+    return np.stack([which, picks - (ends - counts)[which]], 1)
 
 
 class SegmentSampler(torch.utils.data.Sampler):

@@ -13,6 +13,8 @@ from torch import Tensor
 from lit_node.data.geometry import Grid
 from lit_node.data.layout import Layout
 from lit_node.data.trajectory import Trajectory
+from lit_node.data.mesh import Mesh
+from lit_node.data.ugrid import write_mesh
 from lit_node.errors import require
 from lit_node.files import FORMAT_VERSION, replacing
 
@@ -27,25 +29,33 @@ def creating(
     series: Sequence[str] = (),
 ) -> Iterator[netCDF4.Dataset]:
     """A file with its coordinates and an empty variable per channel. It appears when complete."""
-    grid = layout.geometry
-    assert isinstance(grid, Grid)
     _require_room(path, max(1, len(series)) * len(times) * layout.dof * np.dtype(dtype).itemsize)
     with replacing(path) as draft, netCDF4.Dataset(draft, "w") as file:
         file.setncatts({"lit_node_format": FORMAT_VERSION, **attributes})
         if series:
             file.createDimension("trajectory", len(series))
             file.createVariable("trajectory", str, ("trajectory",))[:] = np.array(series, object)
-        axes = {"time": times, **{name: axis.numpy() for name, axis in grid.axes.items()}}
-        for name, axis in axes.items():
-            file.createDimension(name, len(axis))
-            file.createVariable(name, "f8", (name,))[:] = axis
-        for name in grid.axes:
-            file[name].periodic = int(name in grid.periodic)
+        dims = (*file.dimensions, "time")
+        _write_axis(file, "time", times)
+        geometry, marks = layout.geometry, {}
+        if isinstance(geometry, Mesh):
+            dims += write_mesh(file, geometry)
+            marks = {"mesh": "mesh", "location": "node"}
+        elif isinstance(geometry, Grid):
+            dims += geometry.axis_names
+            for name, axis in geometry.axes.items():
+                _write_axis(file, name, axis.numpy())
+                file[name].periodic = int(name in geometry.periodic)
         for name in layout.names:
-            file.createVariable(name, dtype, tuple(file.dimensions), fill_value=np.nan)
+            file.createVariable(name, dtype, dims, fill_value=np.nan).setncatts(marks)
         for name, unit in layout.units.items():
             file[name].units = unit
         yield file
+
+
+def _write_axis(file: netCDF4.Dataset, name: str, values: np.ndarray) -> None:
+    file.createDimension(name, len(values))
+    file.createVariable(name, "f8", (name,))[:] = values
 
 
 def write_states(
@@ -58,11 +68,13 @@ def write_states(
 
 
 def write_trajectories(path: Path, trajectories: Sequence[Trajectory]) -> None:
-    """Trajectories that share their layout and times."""
-    first, names = trajectories[0], [each.name for each in trajectories]
-    with creating(path, first.layout, first.times, {}, first.states[0].dtype, names) as file:
+    """Trajectories on one geometry and clock. NaN pads the shorter ones, and `length` says so."""
+    longest, names = max(trajectories, key=len), [each.name for each in trajectories]
+    layout = longest.layout
+    with creating(path, layout, longest.times, {}, longest.states[0].dtype, names) as file:
+        file.createVariable("length", "i8", ("trajectory",))[:] = list(map(len, trajectories))
         for number, trajectory in enumerate(trajectories):
-            write_states(file, first.layout, trajectory.snapshots(), number)
+            write_states(file, layout, trajectory.snapshots(), number)
 
 
 def _require_room(path: Path, size: int) -> None:

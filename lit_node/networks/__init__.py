@@ -2,6 +2,16 @@
 
 from lit_node.networks.base import Network
 from lit_node.networks.cnn import ConvNetwork
+from lit_node.networks.global_graph import GlobalGraphNetwork
+from lit_node.networks.gnn import GraphNetwork
+from lit_node.networks.pod import PodNetwork
 from lit_node.networks.spectral import SpectralNetwork
 
-__all__ = ["ConvNetwork", "Network", "SpectralNetwork"]
+__all__ = [
+    "ConvNetwork",
+    "GlobalGraphNetwork",
+    "GraphNetwork",
+    "Network",
+    "PodNetwork",
+    "SpectralNetwork",
+]

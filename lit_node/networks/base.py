@@ -3,9 +3,10 @@
 import inspect
 from typing import Any, Self
 
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
 from lit_node.data.layout import Layout
+from lit_node.data.statistics import Statistics
 from lit_node.integrate import VectorField
 
 
@@ -28,13 +29,13 @@ class Network(nn.Module):
         """Create the parameters and buffers for states of this layout."""
         raise NotImplementedError
 
-    def calibrate(self, states: Tensor) -> None:
+    def calibrate(self, states: Tensor, statistics: Statistics) -> None:
         """Set buffers from a sample of standardised training states, once, before training."""
 
     def bind(self) -> VectorField:
         """`forward`, with the work that no state enters done once for a whole rollout."""
         return self
 
-    def penalty(self) -> Tensor | float:
-        """A term that training adds to the root-mean-square loss."""
+    def side_loss(self, states: Tensor, rates: Tensor, generator: Generator) -> Tensor | float:
+        """A term that training adds to the rmse loss, given standardised states and their rates."""
         return 0.0

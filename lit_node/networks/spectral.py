@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from lit_node.data.geometry import Grid
 from lit_node.data.layout import Layout
+from lit_node.data.statistics import Statistics
 from lit_node.errors import UserError, require_at_least
 from lit_node.integrate import VectorField
 from lit_node.networks.base import Network
@@ -134,7 +135,7 @@ class SpectralNetwork(Network):
             fields = torch.cat([fields, fields.flip(axis)], axis)
         return torch.fft.rfftn(fields, dim=self.axes).flatten(2)
 
-    def calibrate(self, states: Tensor) -> None:
+    def calibrate(self, states: Tensor, statistics: Statistics) -> None:
         # Channels often move together, and the dynamics then hang on their small differences.
         values = states.flatten(0, -2)
         variances, axes = torch.linalg.eigh(values.T @ values / len(values))
@@ -214,7 +215,7 @@ class SpectralNetwork(Network):
     def forward(self, state: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
         return self.bind()(state, time, inputs)
 
-    def penalty(self) -> Tensor:
+    def side_loss(self, states: Tensor, rates: Tensor, generator: torch.Generator) -> Tensor:
         own = torch.eye(len(self.bias), dtype=torch.bool, device=self.bias.device)
         terms = [self.linear, self._quadratic_form(), self.output_weight, self.filter_shapes[:, 1:]]
         terms += [0.1 * self.stencil_weights, 4 * self.operator_weights[~own]]

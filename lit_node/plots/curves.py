@@ -1,14 +1,18 @@
 """Scores against time."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
 import numpy as np
+import torch
 from matplotlib.figure import Figure
+from torch import Tensor
 
+from lit_node.data.layout import Layout
 from lit_node.deim.diagnosis import TRUTH, Diagnosis
-from lit_node.evaluation import Evaluation
+from lit_node.evaluation import Evaluation, Frame
 from lit_node.plots.style import COLOURS, GREY, panels, plain, styled
 from lit_node.scores import NORM_LABELS, ErrorCurve
 
@@ -76,4 +80,41 @@ def deim_scores(diagnosis: Diagnosis, title: str) -> Figure:
         axes.set_xlabel(plain(diagnosis.layout.label("time")) + " at the window's end")
     figure.legend(*grid[1, 1].get_legend_handles_labels(), loc="outside right center")
     figure.suptitle(f"DEIM scores: {title}")
+    return figure
+
+
+class Probe:
+    """A watcher that keeps the values at the point nearest to `place`."""
+
+    def __init__(self, layout: Layout, place: Sequence[float]) -> None:
+        self.layout, points = layout, layout.geometry.points
+        self.point = int((points - points.new_tensor(place)).norm(dim=1).argmin())
+        self.values: dict[str, list[Tensor]] = defaultdict(list)
+
+    def __call__(self, index: int, truth: Tensor, frames: Mapping[str, Frame]) -> None:
+        for name, state in (
+            {TRUTH: truth} | {k: frame.state for k, frame in frames.items()}
+        ).items():
+            self.values[name].append(state.reshape(-1, self.layout.channels)[self.point].clone())
+
+
+@styled
+def probe_series(probe: Probe, evaluation: Evaluation) -> Figure:
+    layout, times = probe.layout, evaluation.case.trajectory.times
+    figure, grid = panels(layout.channels, 1, (8, 1.9), sharex=True)
+    for channel, axes in enumerate(grid[:, 0]):
+        for (name, values), colour in zip(probe.values.items(), cycle(["black", *COLOURS])):
+            series = torch.stack(values)[:, channel].cpu().numpy()
+            axes.plot(
+                times[: len(series)], series, c=colour, lw=2 if name == TRUTH else 0.9, label=name
+            )
+            if name == TRUTH:
+                margin = 0.5 * np.ptp(series) + 1e-12
+                axes.set_ylim(series.min() - margin, series.max() + margin)
+        mark_training_end(axes, evaluation.case.training_end)
+        axes.set_ylabel(plain(layout.label(layout.names[channel])))
+    axes.set_xlabel(plain(layout.label("time")))
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center")
+    place = ", ".join(f"{value:.3g}" for value in layout.geometry.points[probe.point].tolist())
+    figure.suptitle(f"Probe at ({place}): {case_title(evaluation)}")
     return figure

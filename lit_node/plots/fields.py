@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.tri import Triangulation
 from torch import Tensor
 
 from lit_node.data.geometry import Geometry, Grid
 from lit_node.data.layout import Layout
+from lit_node.data.mesh import Mesh
 from lit_node.deim.diagnosis import TRUTH, Diagnosis
 from lit_node.evaluation import Frame
-from lit_node.plots.style import COLOURS, panels, plain, styled
+from lit_node.plots.style import COLOURS, GREY, panels, plain, styled
 
 
 class Snapshots:
@@ -52,11 +54,15 @@ def _label_plane(grid: Any, layout: Layout) -> None:
 
 
 def draw_field(axes: Any, geometry: Geometry, values: np.ndarray, **colours: Any) -> Any:
+    axes.set_aspect("equal")
+    if isinstance(geometry, Mesh):
+        axes.margins(0)
+        triangles = Triangulation(*geometry.points.T.numpy(), geometry.cells.numpy())
+        return axes.tripcolor(triangles, np.ma.masked_invalid(values), shading="gouraud", **colours)
     assert isinstance(geometry, Grid)
     values = np.where(geometry.mask.reshape(geometry.shape), values, np.nan)
     lines = [line.numpy() for line in geometry.axes.values()]
     across, up = _plane(geometry)
-    axes.set_aspect("equal")
     return axes.pcolormesh(lines[across], lines[up], values.transpose(up, across), **colours)
 
 
@@ -103,8 +109,13 @@ def comparison(snapshots: Snapshots, layout: Layout, channel: int, title: str) -
         grid[1, 0].set_ylabel(f"error in {label}")
         grid[0, 0].legend()
     else:
-        count = len(fields) + len(errors)
-        figure, grid = panels(len(states), count, panel_size(geometry), sharex=True, sharey=True)
+        count, size = len(fields) + len(errors), panel_size(geometry)
+        # A long domain reads better with the times side by side.
+        wide = size[0] > 2 * size[1]
+        shape = (count, len(states)) if wide else (len(states), count)
+        figure, grid = panels(shape[0], shape[1], size, sharex=True, sharey=True)
+        _label_plane(grid, layout)
+        grid = grid.T if wide else grid
         groups = [
             (fields, grid[:, : len(fields)], colour_scale(_within_reach(fields)), label),
             (
@@ -121,34 +132,48 @@ def comparison(snapshots: Snapshots, layout: Layout, channel: int, title: str) -
                     note = ": blew up" if np.isnan(field).all() and name != TRUTH else ""
                     axes.set_title(f"{name}, t = {time:g}{note}")
             figure.colorbar(image, ax=block, label=bar, shrink=0.7, aspect=30)
-        _label_plane(grid, layout)
     figure.suptitle(title)
     return figure
 
 
 @styled
-def point_trajectories(diagnosis: Diagnosis, title: str) -> Figure:
-    """The DEIM points of every window, coloured by time, for the truth and each rollout."""
+def point_trajectories(diagnosis: Diagnosis, title: str, zoom: Any = None) -> Figure:
+    """The DEIM points of every window, coloured by time, for the truth and each rollout.
+
+    `zoom` adds a second view, with these limits of x and y.
+    """
     layout, geometry = diagnosis.layout, diagnosis.layout.geometry
-    names = list(diagnosis.windows)
-    figure, grid = panels(1, len(names), panel_size(geometry, 6.5), sharex=True, sharey=True)
+    names, views, size = (
+        list(diagnosis.windows),
+        [None, zoom] if zoom else [None],
+        panel_size(geometry, 6),
+    )
+    wide = geometry.ndim > 1 and size[0] > 2 * size[1]
+    shape = (len(names), len(views)) if wide else (len(views), len(names))
+    figure, grid = panels(shape[0], shape[1], size)
     coordinates = geometry.points.numpy()
     # Corrections add modes of their own, whose points would bury the flow's.
     leading = max(len(window.points) for window in diagnosis.windows[TRUTH])
-    for axes, name in zip(grid[0], names, strict=True):
+    span = {"vmin": diagnosis.times[0], "vmax": diagnosis.times[-1]}
+    for row, name in zip(grid if wide else grid.T, names, strict=True):
         points = [window.points[:leading].cpu().numpy() for window in diagnosis.windows[name]]
         times = np.repeat(diagnosis.window_times(name), list(map(len, points)))
         places = coordinates[np.concatenate(points) // layout.channels]
-        if geometry.ndim == 1:
-            across, up = places[:, 0], times
-            axes.set_xlabel(plain(layout.label(geometry.axis_names[0])))
-        else:
-            across, up = places[:, list(_plane(geometry))].T
-            limits = np.stack([coordinates.min(0), coordinates.max(0)], 1)[list(_plane(geometry))]
-            axes.set(xlim=limits[0], ylim=limits[1], aspect="equal")
-        span = {"vmin": diagnosis.times[0], "vmax": diagnosis.times[-1]}
-        dots = axes.scatter(across, up, c=times, s=7, linewidths=0, cmap="viridis", **span)
-        axes.set_title(plain(name))
+        for axes, view in zip(row, views, strict=True):
+            if geometry.ndim == 1:
+                across, up = places[:, 0], times
+                axes.set_xlabel(plain(layout.label(geometry.axis_names[0])))
+            else:
+                plane = list(_plane(geometry))
+                across, up = places[:, plane].T
+                limits = view or np.stack([coordinates.min(0), coordinates.max(0)], 1)[plane]
+                if isinstance(geometry, Mesh):
+                    axes.plot(
+                        *coordinates[geometry.outline.numpy()].transpose(2, 0, 1), c=GREY, lw=1
+                    )
+                axes.set(xlim=limits[0], ylim=limits[1], aspect="equal")
+            dots = axes.scatter(across, up, c=times, s=7, linewidths=0, cmap="viridis", **span)
+            axes.set_title(plain(name) + (", zoomed" if view else ""))
     if geometry.ndim == 1:
         grid[0, 0].set_ylabel(plain(layout.label("time")))
     else:

@@ -1,6 +1,7 @@
 """Built-in data sets."""
 
 from lit_node.simulators.base import Simulator
+from lit_node.simulators.step import BackwardStep, StepSample
 from lit_node.simulators.vortex import VortexMerger
 
-__all__ = ["Simulator", "VortexMerger"]
+__all__ = ["BackwardStep", "Simulator", "StepSample", "VortexMerger"]

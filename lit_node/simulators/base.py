@@ -14,15 +14,19 @@ from platformdirs import user_cache_path
 from torch import Tensor
 
 from lit_node.data.layout import Layout
-from lit_node.data.readers import read
+from lit_node.data.readers import open_netcdf, read
 from lit_node.data.trajectory import Splits, Trajectory
 from lit_node.data.writer import creating, write_states
 from lit_node.errors import UserError
 from lit_node.files import FORMAT_VERSION
-from lit_node.terminal import track
 
 
 class Simulator:
+    """`probe` is a point whose values are plotted against time; `zoom` gives x and y limits."""
+
+    probe: tuple[float, float] | None = None
+    zoom: tuple[tuple[float, float], tuple[float, float]] | None = None
+
     def trajectories(self) -> list[Trajectory]:
         """Every trajectory, whole, generated if the cache lacks it."""
         raise NotImplementedError
@@ -38,22 +42,25 @@ def cache_folder() -> Path:
 def cached(
     name: str,
     parameters: Mapping[str, Any],
-    layout: Layout,
-    times: np.ndarray,
-    solve: Callable[[], Iterable[Tensor]],
+    solve: Callable[[], tuple[Layout, np.ndarray, Iterable[Tensor]]],
 ) -> Trajectory:
-    """The trajectory that `parameters` decide, from `solve` the first time."""
+    """The trajectory that `parameters` decide; `solve` gives its layout, times and states."""
     description = json.dumps({"format": FORMAT_VERSION, **parameters}, sort_keys=True)
-    folder = cache_folder()
-    path = folder / f"{hashlib.sha256(description.encode()).hexdigest()[:20]}.nc"
+    path = cache_folder() / f"{hashlib.sha256(description.encode()).hexdigest()[:20]}.nc"
+    if not _readable(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):
+            # Another job may have written it while this one waited.
+            if not _readable(path):
+                layout, times, states = solve()
+                with creating(path, layout, times, {"parameters": description}) as file:
+                    write_states(file, layout, states)
+    return replace(read(path)[0], name=name)
+
+
+def _readable(path: Path) -> bool:
     try:
-        return replace(read(path)[0], name=name, layout=layout)
-    except UserError:  # absent or damaged
-        folder.mkdir(parents=True, exist_ok=True)
-    stale = path.stat().st_ino if path.exists() else None
-    with FileLock(path.with_suffix(".lock")):
-        # Another job may have written it while this one waited.
-        if not path.exists() or path.stat().st_ino == stale:
-            with creating(path, layout, times, {"parameters": description}) as file:
-                write_states(file, layout, track(solve(), f"Simulating {name}", len(times)))
-    return replace(read(path)[0], name=name, layout=layout)
+        open_netcdf(path).close()
+    except UserError:
+        return False
+    return True

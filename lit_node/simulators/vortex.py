@@ -10,6 +10,7 @@ from lit_node.data.trajectory import Case, Splits, Trajectory, held_out
 from lit_node.errors import require, require_at_least, require_positive
 from lit_node.simulators.base import Simulator, cached
 from lit_node.simulators.vorticity import VorticityEquation
+from lit_node.terminal import track
 
 
 class VortexCase(TypedDict):
@@ -91,6 +92,12 @@ class VortexMerger(Simulator):
         equation = self.equation(name)
         vortices = [[float(value) for value in row] for row in self.cases[name]["vortices"]]
         stepping = (self.interval, self.snapshots, self.time_step)
+
+        def solve() -> tuple:
+            states = equation.solve(equation.gaussians(vortices), *stepping)
+            times = np.arange(self.snapshots) * self.interval
+            return equation.layout, times, track(states, f"Simulating {name}", self.snapshots)
+
         trajectory = cached(
             name,
             {
@@ -100,9 +107,7 @@ class VortexMerger(Simulator):
                 "vortices": vortices,
                 "stepping": stepping,
             },
-            equation.layout,
-            np.arange(self.snapshots) * self.interval,
-            lambda: equation.solve(equation.gaussians(vortices), *stepping),
+            solve,
         )
         return replace(trajectory, true_rhs=equation.rhs)
 

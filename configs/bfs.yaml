@@ -1,0 +1,22 @@
+# The step flow, with our graph network: a global pathway, and a graph one for what is new.
+model:
+  network:
+    class_path: lit_node.networks.GlobalGraphNetwork
+  solver: rk4
+  substeps: 3  # for the graph pathway, which the training states do not wake
+  derivative_epochs: 12
+  rollout_length: 20
+  learning_rate: 3.0e-3
+data:
+  simulator:
+    class_path: lit_node.simulators.BackwardStep
+  from_start: true
+  batch_size: 4
+  batches_per_epoch: 200
+deim:
+  window: 24
+nudging:
+  window: 12
+  budget: 64
+trainer:
+  max_epochs: 15

@@ -1,0 +1,29 @@
+# The DEIM paper's GNN, scaled to a laptop: a model that drifts, for diagnosis and assimilation.
+# Departs from the paper: H = 32, Euler steps, and our training with a replay pool.
+model:
+  network:
+    class_path: lit_node.networks.GraphNetwork
+    init_args:
+      width: 32
+  solver: euler
+  substeps: 1
+  derivative_epochs: 1
+  rollout_length: 2
+  learning_rate: 3.0e-3
+  clip: 1.0
+  replay: 24
+  replay_reset: 0.01
+  replay_pull: 0.1
+data:
+  simulator:
+    class_path: lit_node.simulators.BackwardStep
+  from_start: true
+  batch_size: 2
+  batches_per_epoch: 1000
+deim:
+  window: 24
+nudging:
+  window: 12
+  budget: 64
+trainer:
+  max_epochs: 12

@@ -1,0 +1,96 @@
+"""`explain` from Python, and the files that an explanation is saved as."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from lit_node.arrays import like, to_tensor
+from lit_node.data.trajectory import Trajectory
+from lit_node.errors import require
+from lit_node.explain.findings import ExplainSettings, Findings, analyse
+from lit_node.explain.subject import Subject
+from lit_node.files import FORMAT_VERSION, save_figure, write_json, write_text
+from lit_node.model import Model
+from lit_node.outside import FunctionDynamics, wrap
+from lit_node.plots.portraits import Portraits
+
+
+def save_findings(findings: Findings, folder: Path) -> None:
+    content = findings.as_dict()
+    write_json(folder / "equilibria.json", content["equilibria"])
+    write_json(folder / "findings.json", {"lit_node_format": FORMAT_VERSION} | content)
+    write_text(folder / "findings.txt", f"{findings}\n")
+
+
+def explain_model(
+    rhs: Model | Callable[..., Any],
+    states: Any,
+    times: Any = None,
+    names: Sequence[str] | None = None,
+    inputs: Any = None,
+    truth: Callable[..., Any] | None = None,
+    output: str | Path | None = None,
+    substeps: int = 1,
+    batched: bool = False,
+    **settings: Any,
+) -> Findings:
+    """Analyse any right-hand side. Print the result for sentences; `as_dict()` gives the numbers.
+
+    Args:
+        rhs: A loaded model, or a function f(state), f(state, time), f(t, state) or
+            f(state, time, inputs).
+        states: The data (time, *space, channel), a list of such, or what `read` returns. A single
+            state of a few variables will do: the model's own rollout from it then stands as data.
+        times: Of the states, shared by all trajectories.
+        names: Of a function's variables.
+        inputs: Known inputs, (input,) or (time, input); for a list of trajectories, a list.
+        truth: The true right-hand side, to draw beside the model's.
+        output: A folder for the figures, equilibria.json and findings.json.
+        substeps: For a function: RK4 steps per interval of `times`.
+        batched: Whether the functions take a leading batch axis, which is much faster.
+        **settings: Those of `ExplainSettings`, such as `positive` and `conserved`.
+    """
+    options = ExplainSettings(**settings)
+    example = states
+    if isinstance(states, list) and states and isinstance(states[0], Trajectory):
+        trajectories, example = states, states[0].states[0]
+        layout = states[0].layout
+        model = rhs if isinstance(rhs, Model) else wrap(
+            rhs, example, states[0].times, layout.geometry, "rk4", substeps, batched, layout.names
+        )
+    else:
+        require(times is not None, "Give the times of the states.")
+        several = isinstance(states, list) and np.ndim(states[0]) > 1
+        series, held = (states, inputs) if several else ([states], None if inputs is None else [inputs])
+        clock = to_tensor(times).double().numpy()
+        require(clock.ndim == 1 and len(clock) > 1 and (np.diff(clock) > 0).all(), "times must increase.")
+        levels = [None] * len(series) if held is None else [
+            np.broadcast_to(np.atleast_1d(each), (len(clock), np.shape(np.atleast_1d(each))[-1])).astype(float)
+            for each in held
+        ]
+        arrays = [to_tensor(each).detach().cpu() for each in series]
+        example = like(series[0], arrays[0] if arrays[0].ndim == 1 else arrays[0][0])
+        model = rhs if isinstance(rhs, Model) else wrap(
+            rhs, example, clock, None, "rk4", substeps, batched, names, None if held is None else levels[0][0]  # type: ignore[index]
+        )
+        trajectories = []
+        for number, (array, level) in enumerate(zip(arrays, levels, strict=True)):
+            values = model.rollout(array.numpy(), clock, level) if array.ndim == 1 else array.numpy()
+            require(len(values) == len(clock), f"There are {len(clock)} times but {len(values)} states.")
+            trajectories.append(Trajectory(f"trajectory_{number}", clock, values, model.layout, level))
+    model.checked(trajectories[0].states[0])
+    if truth:
+        true_rhs = FunctionDynamics(truth, example, batched).rhs
+        trajectories = [replace(each, true_rhs=true_rhs) for each in trajectories]
+
+    subject = Subject(model, trajectories, options.components, options.probes)
+    findings = analyse(subject, options)
+    if output:
+        save_findings(findings, Path(output))
+        for name, draw in Portraits(subject, options, findings.equilibria).figures().items():
+            save_figure(draw(), Path(output) / f"{name}.png")
+    return findings

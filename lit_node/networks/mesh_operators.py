@@ -1,0 +1,80 @@
+"""Fixed messages along a mesh's edges, and its long waves."""
+
+import warnings
+
+import numpy as np
+import torch
+from scipy import linalg, sparse
+from scipy.sparse.linalg import eigsh
+from torch import Tensor
+
+from lit_node.data.mesh import Mesh
+
+_DENSE_VERTICES = 5000
+
+
+def passed(operator: Tensor, values: Tensor) -> Tensor:
+    """Stacked operators on values (batch, vertex, channel): (operator, batch, vertex, channel)."""
+    batch, size, channels = values.shape
+    result = operator @ values.transpose(0, 1).reshape(size, -1)
+    return result.reshape(-1, size, batch, channels).transpose(1, 2)
+
+
+def _hat_slopes(mesh: Mesh) -> Tensor:
+    """(triangle, corner, axis): the slope of the plane that is 1 at one corner and 0 at the rest."""
+    corners = mesh.points[mesh.cells]
+    return torch.linalg.inv(torch.cat([corners, torch.ones_like(corners[..., :1])], -1)).mT[..., :2]
+
+
+def _assembled(mesh: Mesh, blocks: Tensor) -> sparse.csr_array:
+    rows, columns = torch.broadcast_tensors(mesh.cells[:, :, None], mesh.cells[:, None])
+    values = (blocks * mesh.areas[:, None, None]).expand_as(rows)
+    indices = rows.flatten().numpy(), columns.flatten().numpy()
+    return sparse.csr_array((values.flatten().numpy(), indices), (mesh.size, mesh.size))
+
+
+def _to_torch(matrix: sparse.sparray) -> Tensor:
+    matrix = matrix.tocsr().sorted_indices().astype(np.float32)
+    parts = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
+    with warnings.catch_warnings(action="ignore"):  # that CSR tensors are in beta
+        return torch.sparse_csr_tensor(*parts, matrix.shape)
+
+
+def message_tables(mesh: Mesh) -> dict[str, Tensor]:
+    """`slopes` stacks d/dx and d/dy; `roughness` is the neighbours' mean minus a vertex's own value."""
+    hats, per_area = (
+        _hat_slopes(mesh),
+        sparse.diags_array(1 / mesh.weights.clamp(min=1e-300).numpy()),
+    )
+    slopes = sparse.vstack([per_area @ _assembled(mesh, hats[:, None, :, a] / 3) for a in (0, 1)])
+    source, target = mesh.edges
+    degree = target.bincount(minlength=mesh.size).clamp(min=1)
+    mean = sparse.csr_array(
+        ((1 / degree[target]).numpy(), (target, source)), (mesh.size, mesh.size)
+    )
+    lengths = (mesh.points[source] - mesh.points[target]).norm(dim=1)
+    cell = torch.zeros_like(mesh.weights).index_add(0, target, lengths) / degree
+    return {
+        "slopes": _to_torch(slopes),
+        "gathering": _to_torch(slopes.T),
+        "roughness": _to_torch(mean - sparse.eye_array(mesh.size)),
+        "cell": cell.masked_fill(cell == 0, 1).float()[:, None],
+        "area": mesh.weights.float()[:, None],
+    }
+
+
+def long_waves(mesh: Mesh, pinned: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The mesh Laplacian's lowest eigenvalues and modes (mode, vertex), zero where `pinned`."""
+    hats, kept = _hat_slopes(mesh), np.flatnonzero(~pinned & (mesh.weights > 0))
+    scaling = sparse.diags_array(mesh.weights.numpy()[kept] ** -0.5)
+    matrix = scaling @ _assembled(mesh, hats @ hats.mT)[kept][:, kept] @ scaling
+    count = min(count, len(kept))
+    if len(kept) <= _DENSE_VERTICES:
+        values, vectors = (
+            part[..., :count] for part in linalg.eigh(matrix.toarray(), driver="evd")
+        )
+    else:
+        values, vectors = eigsh(matrix, count, sigma=-1 / mesh.volume, v0=np.ones(len(kept)))
+    modes = torch.zeros(count, mesh.size)
+    modes[:, kept] = torch.from_numpy((scaling @ vectors).T).float()
+    return torch.from_numpy(values).float().clamp(min=0.01 / mesh.volume), modes

@@ -1,0 +1,103 @@
+"""A Neural ODE on POD coefficients, for any geometry."""
+
+import torch
+from torch import Tensor, nn
+
+from lit_node.data.layout import Layout
+from lit_node.data.statistics import Statistics
+from lit_node.deim.pod import pod
+from lit_node.errors import require_at_least
+from lit_node.networks.base import Network
+
+
+class PodNetwork(Network):
+    """da/dt = N(a) - damping a, for the coefficients a of the state's fluctuation.
+
+    N is a bounded MLP that is trained to vary as little as the data allows, so the damping brings
+    a state that leaves the data back. What the modes cannot hold fades where it is.
+
+    Args:
+        modes: POD modes of the training split; fewer if the rest are round-off.
+        width: Of N's two hidden layers.
+        damping: Of the coefficients, as a share of the data's typical frequency.
+        fading: Of the rest of the state, likewise.
+        smoothness: Weight of the penalty on N's response to noise.
+    """
+
+    basis: Tensor
+    centre: Tensor
+    sizes: Tensor
+    frequency: Tensor
+    rate_scale: Tensor
+
+    def __init__(
+        self,
+        modes: int = 48,
+        width: int = 64,
+        damping: float = 0.5,
+        fading: float = 0.5,
+        smoothness: float = 0.05,
+    ) -> None:
+        super().__init__()
+        require_at_least(1, modes=modes, width=width)
+        require_at_least(0, damping=damping, fading=fading, smoothness=smoothness)
+        self.modes, self.width, self.smoothness = modes, width, smoothness
+        self.damping, self.fading = damping, fading
+
+    def build(self, layout: Layout) -> None:
+        modes, width = self.modes, self.width
+        self.register_buffer("basis", torch.zeros(modes, layout.dof))
+        self.register_buffer("centre", torch.zeros(layout.shape))
+        self.register_buffer("sizes", torch.ones(modes))
+        self.register_buffer("frequency", torch.ones(()))
+        self.register_buffer("rate_scale", torch.ones(layout.channels))
+        self.forcing = nn.Sequential(
+            nn.Linear(modes, width),
+            nn.Tanh(),
+            nn.Linear(width, width),
+            nn.Tanh(),
+            nn.Linear(width, modes),
+        )
+
+    def calibrate(self, states: Tensor, statistics: Statistics) -> None:
+        self.centre.copy_(states.double().mean(0))
+        fluctuations = states - self.centre
+        found = pod(fluctuations, self.modes)
+        count = min(found.significant, self.modes)
+        modes = found.basis[:, :count].T
+        # A mode's sign is arbitrary; this one does not depend on how the points are numbered.
+        self.basis[:count] = modes * torch.where(modes.pow(3).sum(1, keepdim=True) < 0, -1, 1)
+        self.sizes.zero_()[:count] = found.singular_values[:count] / len(states) ** 0.5
+        self.rate_scale.copy_(statistics.rate_scale)
+        self.frequency.copy_(
+            (self.rate_scale.square().mean() / fluctuations.square().mean()).sqrt()
+        )
+
+    def _force(self, coefficients: Tensor) -> Tensor:
+        # Weak modes count for little on the way in, so a disturbance in them upsets little.
+        weights = (self.sizes / self.sizes[0]).sqrt()
+        return self.forcing(coefficients * (weights / self.sizes[0])) * (weights * self.sizes[0])
+
+    def split(self, state: Tensor) -> tuple[Tensor, Tensor]:
+        """The coefficients, and what the modes leave of the state."""
+        fluctuation = (state - self.centre).flatten(1)
+        coefficients = fluctuation @ self.basis.T
+        return coefficients, fluctuation.addmm(coefficients, self.basis, alpha=-1).view_as(state)
+
+    def modal_rate(self, coefficients: Tensor) -> Tensor:
+        """Of the flattened state, in typical frequencies."""
+        return (self._force(coefficients) - self.damping * coefficients) @ self.basis
+
+    def forward(self, state: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
+        # Half precision would bury the weak modes.
+        with torch.autocast(state.device.type, enabled=False):
+            coefficients, rest = self.split(state)
+            rate = self.modal_rate(coefficients).view_as(state) - self.fading * rest
+            return rate * (self.frequency / self.rate_scale)
+
+    def side_loss(self, states: Tensor, rates: Tensor, generator: torch.Generator) -> Tensor:
+        coefficients = ((states - self.centre).flatten(1) @ self.basis.T).repeat(4, 1)
+        noise = torch.randn(coefficients.shape, generator=generator).to(coefficients)
+        noise = noise * (0.3 * self.sizes[0] / self.modes**0.5)
+        response = self._force(coefficients + noise) - self._force(coefficients)
+        return self.smoothness * response.norm() / noise.norm()
