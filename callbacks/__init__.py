@@ -4,6 +4,14 @@ from .baselines import Baselines
 from .checkpoints import Checkpoints
 from .deim import DeimDiagnostics
 from .nudging import NudgedRollout
+from .portraits import PhasePortraits
 from .report import Report
 
-__all__ = ["Baselines", "Checkpoints", "DeimDiagnostics", "NudgedRollout", "Report"]
+__all__ = [
+    "Baselines",
+    "Checkpoints",
+    "DeimDiagnostics",
+    "NudgedRollout",
+    "PhasePortraits",
+    "Report",
+]

@@ -6,15 +6,16 @@ from typing import Any
 from lightning import Trainer
 
 from lit_node.assimilation.method import FREE
-from lit_node.deim.rom import PodDeim, PodGalerkin, sample_states
+from lit_node.baselines import LastPeriod, MeanFlow
+from lit_node.data.trajectory import sample_states
+from lit_node.deim.rom import PodDeim, PodGalerkin
+from lit_node.dynamics import Dynamics
 from lit_node.errors import require_at_least
 from lit_node.evaluation import Evaluation
 from lit_node.integrate import Solver
 from lit_node.model import Model
 from lit_node.simulators import VortexMerger
 from lit_node.simulators.step import StepData
-from lit_node.baselines import LastPeriod, MeanFlow
-from lit_node.dynamics import Dynamics
 
 from .base import CaseCallback
 
@@ -41,7 +42,7 @@ class Baselines(CaseCallback):
         if not (self.modes and isinstance(simulator, VortexMerger)):
             return
         equation = simulator.equation(simulator.train[0])
-        states = sample_states(pl_module.data.splits.train)
+        states = sample_states(pl_module.data.splits.train, 300)
         solver = Solver("ssprk3", equation.stable_step(states[0].double()))
         for name, dynamics in (
             ("pod_galerkin", PodGalerkin(equation, states, self.modes)),

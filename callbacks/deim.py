@@ -66,6 +66,8 @@ class DeimDiagnostics(CaseCallback):
             if not np.isnan(values).all()
         }
         self.record(evaluation, scores)
+        if not evaluation.model.layout.geometry.ndim:
+            return
         self.draw(
             evaluation,
             "deim_points",

@@ -35,7 +35,8 @@ class Report(CaseCallback):
             self._signs = Signs(evaluation.model, evaluation.case.trajectory.times)
             evaluation.watchers += [self._snapshots, self._signs]
             place = self.simulator and self.simulator.probe
-            self._probes = [Probe(evaluation.model.layout, place)] if place else []
+            layout = evaluation.model.layout
+            self._probes = [Probe(layout, place or ())] if place or not layout.geometry.ndim else []
             evaluation.watchers += self._probes
 
     def after_case(self, evaluation: Evaluation) -> None:
@@ -54,8 +55,11 @@ class Report(CaseCallback):
                     evaluation, {"time_to_warning": math.inf if warned is None else warned - start}
                 )
             for probe in self._probes:
-                self.draw(evaluation, "probe", partial(probe_series, probe, evaluation))
-            for channel, name in enumerate(layout.names[:_DRAWN_CHANNELS]):
+                name = "probe" if layout.geometry.ndim else "series"
+                self.draw(evaluation, name, partial(probe_series, probe, evaluation))
+            for channel, name in enumerate(
+                layout.names[: _DRAWN_CHANNELS if layout.geometry.ndim else 0]
+            ):
                 draw = partial(comparison, self._snapshots, layout, channel, case_title(evaluation))
                 self.draw(evaluation, f"field_{name}", draw)
 
@@ -89,7 +93,7 @@ class Report(CaseCallback):
         others = [name for name in self._evaluations[0].curves if name != "free"]
         print_table(
             f"Free rollout, {NORM_LABELS[pl_module.data.norm]}; then the mean error of the others",
-            ["case", "split", "mean", "final", "time to 10%", "to warning", *others],
+            ["case", "split", "mean", "final", "MSE", "time to 10%", "to warning", *others],
             [_row(each, others) for each in self._evaluations],
         )
 
@@ -99,6 +103,7 @@ def _results(evaluation: Evaluation) -> dict[str, Any]:
     return {
         "split": evaluation.case.split,
         "mean_error": free.mean,
+        "mse": free.mse,
         "time_to_10_percent": free.time_to_10_percent,
         "blow_up_time": free.blow_up_time,
         **{f"{name}/mean_error": c.mean for name, c in evaluation.curves.items() if name != "free"},
@@ -114,6 +119,7 @@ def _row(evaluation: Evaluation, others: list[str]) -> list[str]:
         case.split,
         _mean(free),
         percent(free.final),
+        f"{free.mse:.2g}",
         _time(free.time_to_10_percent),
         _time(evaluation.scores["time_to_warning"]) if evaluation.model.calibration else "",
         *(_mean(curves[name]) if name in curves else "" for name in others),

@@ -18,5 +18,6 @@ deim:
 nudging:
   window: 12
   budget: 64
+  every_n_epochs: 5
 trainer:
   max_epochs: 15

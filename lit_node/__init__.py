@@ -21,6 +21,7 @@ _PUBLIC = {
     "UserError": "errors",
     "assimilate": "assimilation.function",
     "deim_points": "deim.points",
+    "explain_model": "explanation",
     "load": "runs.checkpoint",
     "read": "data.readers",
     "windowed_deim": "deim.windows",

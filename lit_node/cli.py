@@ -13,6 +13,7 @@ COMMANDS = {
     "test": "Score a run:  test --run_dir DIR, or --ckpt_path FILE",
     "predict": "Roll a run's model out, to NetCDF:  predict --run_dir DIR [--horizon T]",
     "assimilate": "Compare sensor policies:  assimilate --run_dir DIR [--config SWEEP.yaml]",
+    "explain": "Phase portraits, equilibria and broken laws:  explain --run_dir DIR",
     "simulate": "Generate a built-in data set:  simulate --config vortex.yaml [--output FILE.nc]",
 }
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from lit_node.arrays import like, to_tensor
 from lit_node.data.trajectory import Trajectory
@@ -59,29 +58,69 @@ def explain_model(
     if isinstance(states, list) and states and isinstance(states[0], Trajectory):
         trajectories, example = states, states[0].states[0]
         layout = states[0].layout
-        model = rhs if isinstance(rhs, Model) else wrap(
-            rhs, example, states[0].times, layout.geometry, "rk4", substeps, batched, layout.names
+        model = (
+            rhs
+            if isinstance(rhs, Model)
+            else wrap(
+                rhs,
+                example,
+                states[0].times,
+                layout.geometry,
+                "rk4",
+                substeps,
+                batched,
+                layout.names,
+            )
         )
     else:
         require(times is not None, "Give the times of the states.")
         several = isinstance(states, list) and np.ndim(states[0]) > 1
-        series, held = (states, inputs) if several else ([states], None if inputs is None else [inputs])
+        series, held = (
+            (states, inputs) if several else ([states], None if inputs is None else [inputs])
+        )
         clock = to_tensor(times).double().numpy()
-        require(clock.ndim == 1 and len(clock) > 1 and (np.diff(clock) > 0).all(), "times must increase.")
-        levels = [None] * len(series) if held is None else [
-            np.broadcast_to(np.atleast_1d(each), (len(clock), np.shape(np.atleast_1d(each))[-1])).astype(float)
-            for each in held
-        ]
+        require(
+            clock.ndim == 1 and len(clock) > 1 and (np.diff(clock) > 0).all(),
+            "times must increase.",
+        )
+        levels = (
+            [None] * len(series)
+            if held is None
+            else [
+                np.broadcast_to(
+                    np.atleast_1d(each), (len(clock), np.shape(np.atleast_1d(each))[-1])
+                ).astype(float)
+                for each in held
+            ]
+        )
         arrays = [to_tensor(each).detach().cpu() for each in series]
         example = like(series[0], arrays[0] if arrays[0].ndim == 1 else arrays[0][0])
-        model = rhs if isinstance(rhs, Model) else wrap(
-            rhs, example, clock, None, "rk4", substeps, batched, names, None if held is None else levels[0][0]  # type: ignore[index]
+        model = (
+            rhs
+            if isinstance(rhs, Model)
+            else wrap(
+                rhs,
+                example,
+                clock,
+                None,
+                "rk4",
+                substeps,
+                batched,
+                names,
+                None if held is None else levels[0][0],  # type: ignore[index]
+            )
         )
         trajectories = []
         for number, (array, level) in enumerate(zip(arrays, levels, strict=True)):
-            values = model.rollout(array.numpy(), clock, level) if array.ndim == 1 else array.numpy()
-            require(len(values) == len(clock), f"There are {len(clock)} times but {len(values)} states.")
-            trajectories.append(Trajectory(f"trajectory_{number}", clock, values, model.layout, level))
+            values = (
+                model.rollout(array.numpy(), clock, level) if array.ndim == 1 else array.numpy()
+            )
+            require(
+                len(values) == len(clock), f"There are {len(clock)} times but {len(values)} states."
+            )
+            trajectories.append(
+                Trajectory(f"trajectory_{number}", clock, values, model.layout, level)
+            )
     model.checked(trajectories[0].states[0])
     if truth:
         true_rhs = FunctionDynamics(truth, example, batched).rhs

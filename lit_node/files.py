@@ -1,6 +1,8 @@
 """Writing that a kill or a full disk cannot leave half done."""
 
 import csv
+import json
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -28,6 +30,24 @@ def replacing(target: Path) -> Iterator[Path]:
 def write_text(target: Path, text: str) -> None:
     with replacing(target) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+def write_json(target: Path, content: Any) -> None:
+    write_text(target, json.dumps(_finite(content), indent=2) + "\n")
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, dict):
+        return {key: _finite(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_finite(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def save_figure(figure: Any, target: Path) -> None:
+    with replacing(target) as draft:
+        figure.savefig(draft, pil_kwargs={"compress_level": 3})
 
 
 def write_table(target: Path, rows: Sequence[Mapping[str, Any]]) -> None:

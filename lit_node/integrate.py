@@ -163,6 +163,23 @@ def _combine(weights: Sequence[float], rates: Sequence[Tensor]) -> Tensor:
 
 
 @torch.no_grad()
+def spectral_radius(
+    field: VectorField, state: Tensor, time: Tensor, inputs: Tensor | None
+) -> float:
+    """The largest |eigenvalue| of the field's Jacobian at a batch of states."""
+    rate = field(state, time, inputs)
+    # Power iteration finds the stiffest mode even if the state holds none of it yet.
+    size = 1e-3 * float(state.norm()) + 1e-6
+    noise = torch.randn(state.shape, generator=torch.Generator().manual_seed(0))
+    direction, growth = noise.to(state), []
+    for _ in range(16):
+        nudge = direction * (size / direction.norm().clamp(min=1e-30))
+        direction = field(state + nudge, time, inputs) - rate
+        growth.append(float(direction.norm()) / size)
+    return math.prod(growth[-4:]) ** 0.25
+
+
+@torch.no_grad()
 def choose_substeps(
     method: str,
     field: VectorField,
@@ -175,16 +192,7 @@ def choose_substeps(
     """The fewest steps per interval that are stable and accurate about a batch of states."""
     if method in _ADAPTIVE:
         return 1
-    rate = field(state, time, inputs)
-    # Power iteration finds the stiffest mode even if the state holds none of it yet.
-    size = 1e-3 * float(state.norm()) + 1e-6
-    noise = torch.randn(state.shape, generator=torch.Generator().manual_seed(0))
-    direction, growth = noise.to(state), []
-    for _ in range(16):
-        nudge = direction * (size / direction.norm().clamp(min=1e-30))
-        direction = field(state + nudge, time, inputs) - rate
-        growth.append(float(direction.norm()) / size)
-    radius = math.prod(growth[-4:]) ** 0.25
+    radius = spectral_radius(field, state, time, inputs)
     if not math.isfinite(radius):
         return 1
     reach = TABLEAUS[method].reach if method in TABLEAUS else 1

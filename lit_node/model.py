@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
@@ -34,12 +34,14 @@ Correction = Callable[[int, Tensor, list[bool]], Tensor | None]
 
 @dataclass(frozen=True)
 class Calibration:
-    """Of the warning in `trust`: error per distance travelled, and the drift's range and RMS."""
+    """Of the warning in `trust`: error per distance travelled, the drift's range and RMS, and for
+    a few variables the standardised training states."""
 
     growth: float
     low: list[float]
     high: list[float]
     typical: float
+    states: list[list[float]] = field(default_factory=list)
 
 
 @dataclass
@@ -96,7 +98,7 @@ class Model:
         inputs: Tensor | None = None,
         correct: Correction | None = None,
     ) -> Iterator[Step]:
-        """Roll a batch of states out over shared times, with inputs (time, input)."""
+        """Roll a batch of states out over shared times, with inputs (time, [batch,] input)."""
         dynamics, field, count = self.dynamics, self.dynamics.bind(), len(states)
         intervals, times = times.diff().tolist(), times.to(self.device)
         first = latent = dynamics.encode(self.statistics.fill(states.to(self.device)))
@@ -145,10 +147,10 @@ class Model:
             if len(latent) == 1:
                 return torch.full_like(latent, torch.nan)
         # An adaptive solver fails for a whole batch, so find the rows that are to blame.
-        held = None if inputs is None else inputs[:1]
-        rows = zip(latent.split(1), rate.split(1), strict=True)
+        held = [None] * len(latent) if inputs is None else inputs.split(1)
+        rows = zip(latent.split(1), held, rate.split(1), strict=True)
         return torch.cat(
-            [self._advance(field, row, time[:1], interval, held, k) for row, k in rows]
+            [self._advance(field, row, time[:1], interval, u, k) for row, u, k in rows]
         )
 
     def masked(self, states: Tensor) -> Tensor:

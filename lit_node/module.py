@@ -34,6 +34,7 @@ class NeuralODE(lightning.LightningModule):
 
     Args:
         network: The right-hand side. By default, a SpectralNetwork.
+        scaling: Standardise states and rates by the training split.
         solver: euler, ssprk3 or rk4; torchdiffeq's dopri5, dopri8, bosh3, fehlberg2 or
             adaptive_heun; or its fixed-step methods, such as torchdiffeq.rk4 (the 3/8 rule).
         substeps: Solver steps per snapshot interval. By default, the fewest that are stable and
@@ -60,6 +61,7 @@ class NeuralODE(lightning.LightningModule):
     def __init__(
         self,
         network: Network | None = None,
+        scaling: bool = True,
         solver: str = "ssprk3",
         substeps: int | None = None,
         rtol: float = 1e-5,
@@ -91,7 +93,7 @@ class NeuralODE(lightning.LightningModule):
         # Held in a tuple until `dynamics` owns it, so that its weights have one name.
         self._unbuilt = (network or SpectralNetwork(),)
         self.solver, self.substeps = Solver(solver, rtol=rtol, atol=atol), substeps
-        self.adjoint, self.checkpointing = adjoint, checkpointing
+        self.scaling, self.adjoint, self.checkpointing = scaling, adjoint, checkpointing
         self.derivative_epochs, self.ramp_epochs = derivative_epochs, ramp_epochs
         self.rollout_length, self.loss, self.clip = rollout_length, loss, clip
         self.optimizer, self.learning_rate, self.schedule = optimizer, learning_rate, schedule
@@ -133,6 +135,8 @@ class NeuralODE(lightning.LightningModule):
         self.layout = train[0].layout
         network.build(self.layout)
         self.dynamics = NeuralDynamics(network, Statistics.of(train))
+        if not self.scaling:
+            self.dynamics.statistics.drop_scaling()
         with torch.no_grad():
             sample = self._encode(self._training_sample(400).states[:, 0])
             network.calibrate(sample, self.dynamics.statistics)

@@ -17,11 +17,15 @@ _THRESHOLD = 0.1
 
 @dataclass(frozen=True)
 class ErrorCurve:
-    """The error at each time: infinite from a blow-up on, NaN where nothing was observed."""
+    """The error at each time: infinite from a blow-up on, NaN where nothing was observed.
+
+    `mse` is the mean squared error over the scored times, in the data's units.
+    """
 
     times: np.ndarray
     errors: np.ndarray
     scored_from: int = 1
+    mse: float = math.nan
 
     @property
     def _scored(self) -> np.ndarray:
@@ -83,9 +87,14 @@ class ErrorMeter:
         misses, sizes, seen = self.squares.cpu().split([self.squares.shape[1] - 2, 1, 1], 1)
         if self.norm == "relative_l2":
             errors = (misses.sum(-1) / sizes.sum(-1).clamp(min=1e-300)).sqrt()
-            errors = errors.masked_fill(seen.sum(-1) == 0, torch.nan)
+            # Nothing observed, or a truth of zero, gives no relative error.
+            errors = errors.masked_fill((sizes.sum(-1) == 0) & misses.sum(-1).isfinite(), torch.nan)
         else:
             fluctuation = (sizes / seen)[scored_from:].nanmean(0)[0]
             varies = fluctuation > 1e-24 * self.centre.square().mean().cpu()
             errors = (misses / seen / fluctuation)[..., varies].sqrt().nanmean(-1)
-        return [ErrorCurve(times, each.numpy(), scored_from) for each in errors.T]
+        mses = (misses[scored_from:].sum((0, 2)) / seen[scored_from:].sum()).tolist()
+        return [
+            ErrorCurve(times, e.numpy(), scored_from, m)
+            for e, m in zip(errors.T, mses, strict=True)
+        ]

@@ -2,7 +2,8 @@
 
 A rollout's error grows with the distance it travels. It grows faster where the model changes a
 channel's total at a rate that it never did on the training data: that part of the model's error
-shows without any truth, and the unseen parts are taken to have grown with it.
+shows without any truth, and the unseen parts are taken to have grown with it. A state of a
+few variables has no such totals, so there the error grows faster away from the training states.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,10 +11,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from lit_node.assimilation.method import FREE
-from lit_node.data.trajectory import Case, Trajectory
+from lit_node.data.trajectory import Case, Trajectory, sample_states
 from lit_node.evaluation import Evaluation, Frame
 from lit_node.model import Calibration, Model
 from lit_node.scores import Norm
@@ -47,7 +49,7 @@ class Signs:
         geometry = model.layout.geometry
         weights = (geometry.weights * geometry.mask).to(model.device)
         self._weights = weights / weights.sum()
-        self._moments = self._weights.new_full((len(times), 3, model.layout.channels), torch.nan)
+        self._moments = self._weights.new_full((len(times), 4, model.layout.channels), torch.nan)
 
     def __call__(self, index: int, truth: Tensor, frames: Mapping[str, Frame]) -> None:
         if "free" in frames:
@@ -56,12 +58,12 @@ class Signs:
     def see(self, index: int, state: Tensor, rate: Tensor) -> None:
         statistics = self.model.statistics
         state, rate = (state - statistics.mean) / statistics.scale, rate / statistics.scale
-        moments = torch.stack([rate, rate.square(), state.square()])
-        self._moments[index] = self._weights @ moments.reshape(3, len(self._weights), -1)
+        moments = torch.stack([rate, rate.square(), state.square(), state])
+        self._moments[index] = self._weights @ moments.reshape(4, len(self._weights), -1)
 
     def measured(self) -> tuple[np.ndarray, np.ndarray]:
         """Per time, the relative distance travelled since the last; and mean rate over RMS rate."""
-        mean_rate, square_rate, square_state = self._moments.cpu().numpy().swapaxes(0, 1)
+        mean_rate, square_rate, square_state, _ = self._moments.cpu().numpy().swapaxes(0, 1)
         speed = np.sqrt(square_rate.sum(1) / square_state.sum(1).clip(min=0.01))
         drift = mean_rate / np.sqrt(square_rate.sum(1, keepdims=True)).clip(min=1e-30)
         return speed * np.diff(self.times, prepend=self.times[0]), drift
@@ -73,7 +75,12 @@ class Signs:
         distance, drift = self.measured()
         excess = np.maximum(drift - known.high, known.low - drift).clip(min=0)
         novelty = np.linalg.norm(excess, axis=1) / known.typical
-        growth = np.minimum(known.growth * (1 + _DRIFT_WEIGHT * novelty), 1)
+        growth = known.growth * (1 + _DRIFT_WEIGHT * novelty)
+        if known.states:
+            tree, states = KDTree(known.states), np.nan_to_num(self._moments[:, 3].cpu().numpy())
+            gap = tree.query(known.states, 2)[0][:, 1].max()
+            growth = known.growth + (tree.query(states)[0] - gap).clip(min=0)
+        growth = np.minimum(growth, 1)
         return Verdict(self.times, np.nan_to_num((growth * distance).cumsum(), nan=np.inf))
 
 
@@ -91,10 +98,16 @@ def calibrate(model: Model, train: Sequence[Trajectory], norm: Norm) -> Calibrat
         drifts.append(np.nan_to_num(drift[usable]))
     drift = np.concatenate(drifts)
     growth = float(np.concatenate(errors).sum() / max(np.concatenate(travelled).sum(), 1e-30))
+    states = []
+    if not model.layout.geometry.ndim:
+        statistics = model.statistics
+        sample = statistics.fill(sample_states(train, 2000).to(model.device))
+        states = ((sample - statistics.mean) / statistics.scale).tolist()
     return Calibration(
+        states=states,
         growth=growth,
         low=drift.min(0).tolist(),
         high=drift.max(0).tolist(),
-        # A drift that happens to be tiny on the training data must not make every other one look huge.
+        # A drift that happens to be tiny in training must not make every other one look huge.
         typical=max(float(np.sqrt(np.square(drift).sum(1).mean())), growth / 6, 1e-6),
     )

@@ -1,4 +1,4 @@
-"""Time a training step of bfs_paper.yaml's network beside a literal transcription of its equations."""
+"""Time a training step of bfs_paper.yaml's network beside a literal form of its equations."""
 
 import time
 from typing import Any

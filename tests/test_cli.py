@@ -122,6 +122,17 @@ def test_assimilate_sweeps_and_resumes(copy, monkeypatch, capsys):
     pd.testing.assert_frame_equal(pd.read_csv(copy / "assimilation.csv"), table)
 
 
+@pytest.mark.parametrize("view", ["", "--explain.probes [300,310]"])
+def test_explain_works_on_a_flow(copy, view):
+    command(f"explain --run_dir {copy} {view} --wandb.mode disabled")
+    findings = json.loads((copy / "findings.json").read_text())
+    assert len(findings["coordinates"]) == (2 if view else 3)
+    assert [each["constraint"] for each in findings["constraints"]] == [
+        "mean vorticity is conserved"
+    ]
+    assert (copy / "figures" / "explain_vector_field.png").exists()
+
+
 def test_a_formula_in_a_name_stays_text():
     write_table(Path("table.csv"), [{"case": "=1+1", "error": -1.5}])
     assert Path("table.csv").read_text().split() == ["case,error", "'=1+1,-1.5"]

@@ -136,6 +136,7 @@ def test_the_sample_goes_through_every_command():
     command(
         "fit --config bfs_sample.yaml --run_dir run --wandb.mode disabled --trainer.max_epochs 1",
         "--model.network.modes 8 --data.batches_per_epoch 500 --data.batch_size 4",
+        "--model.network.waves 0 --model.substeps 1",
         "--model.learning_rate 1e-2 --deim.every_n_epochs 0 --nudging.every_n_epochs 0",
         "--nudging.interval 4",
     )
@@ -165,7 +166,8 @@ def test_step_configs_train(config):
         "--model.network.width 8 --data.simulator StepSample --data.simulator.train_snapshots 930"
     )
     command(
-        f"fit --config {config}.yaml {QUIET} {small} --data.simulator.val_snapshots 30 --run_dir run",
+        f"fit --config {config}.yaml {QUIET} {small} --run_dir run",
+        "--data.simulator.val_snapshots 30",
         "--trainer.max_epochs 1 --data.batches_per_epoch 2 --data.from_start false",
         "--model.derivative_epochs 0",
     )

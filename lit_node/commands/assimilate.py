@@ -13,9 +13,8 @@ from lit_node.assimilation.sweep import Outcome, Sweep, expand, grouped
 from lit_node.commands.trained import TrainedRun, logging_to
 from lit_node.data.trajectory import Case
 from lit_node.errors import require
-from lit_node.files import write_table
+from lit_node.files import save_figure, write_table
 from lit_node.plots.sweeps import sweep_curves
-from lit_node.runs.loggers import save_figure
 from lit_node.scores import NORM_LABELS
 from lit_node.terminal import percent, print_table, say, track
 
@@ -88,7 +87,7 @@ def _defaults(
 
 
 def _cases(run: TrainedRun, split: str, names: list[str] | None) -> list[Case]:
-    cases = run.cases if split == "test" else run.app.datamodule.splits.val
+    cases = run.data.test_cases if split == "test" else run.app.datamodule.splits.val
     known = {case.name: case for case in cases}
     names = names or [next((c for c in cases if c.split == "test"), cases[0]).name]
     for name in names:

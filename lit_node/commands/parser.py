@@ -17,14 +17,15 @@ from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-from lit_node.callbacks import Baselines, DeimDiagnostics, NudgedRollout
+from lit_node.callbacks import Baselines, DeimDiagnostics, NudgedRollout, PhasePortraits
 from lit_node.data.datamodule import DataModule
 from lit_node.errors import UserError
+from lit_node.explain.findings import ExplainSettings
 from lit_node.module import NeuralODE
-from lit_node.runs.config import find_config, read_yaml, vetted
+from lit_node.runs.config import SECTIONS, find_config, read_yaml, vetted
 from lit_node.runs.loggers import WandbSettings
 
-STORED_SECTIONS = ("seed_everything", "model", "data", "deim", "nudging", "baselines", "wandb")
+STORED_SECTIONS = ("seed_everything", *(name for name in SECTIONS if name != "trainer"))
 TRAINING_SECTIONS = ("trainer", "optimizer", "lr_scheduler")
 
 
@@ -122,6 +123,8 @@ class App(LightningCLI):
         parser.add_lightning_class_args(DeimDiagnostics, "deim")
         parser.add_lightning_class_args(NudgedRollout, "nudging")
         parser.add_lightning_class_args(Baselines, "baselines")
+        parser.add_lightning_class_args(PhasePortraits, "portraits")
+        parser.add_class_arguments(ExplainSettings, "explain")
         parser.add_class_arguments(WandbSettings, "wandb")
         self._add_options(parser)
 
@@ -129,6 +132,7 @@ class App(LightningCLI):
         """The trainer must wait for its run folder, and an --optimizer for the network."""
         self.config_init = self.parser.instantiate(self.config)
         self.datamodule, self.model = self.config_init["data"], self.config_init["model"]
+        self.config_init["portraits"].settings = self.config_init["explain"]
 
     def build_trainer(self, callbacks: list[Any], loggers: list[Any], folder: Path) -> Trainer:
         self._add_configure_optimizers_method_to_model(None)
@@ -170,8 +174,6 @@ def _shortened(message: str, command: str) -> str:
 
 
 def tune_process() -> None:
-    # Tiny values in decaying fields and weights would otherwise slow a CPU several times.
-    torch.set_flush_denormal(True)
     if sys.platform == "linux":
         # glibc hands freed activations back to the kernel, and faults them in again at every call.
         trim_threshold, mmap_threshold = -1, -3

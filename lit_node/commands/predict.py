@@ -12,6 +12,7 @@ from torch import Tensor
 
 from lit_node.commands.trained import TrainedRun
 from lit_node.data.initial import read_initial_state
+from lit_node.data.layout import Layout
 from lit_node.data.mesh import Mesh
 from lit_node.data.paraview import write_pvd
 from lit_node.data.readers import read
@@ -28,9 +29,11 @@ def _add_options(parser: LightningArgumentParser) -> None:
     add = parser.add_argument
     add("--case", type=str, help="The trajectory to start from. Default: the first test case.")
     add("--initial_state", type=str, help="A NetCDF or .npy file to start from instead.")
+    add("--state", type=list[float] | None, help="Or the values of a few variables.")
     add("--start_time", type=float, help="Which snapshot to start from. Default: the first.")
     add("--horizon", type=float, help="How long. Default: as the data, or 100 snapshots.")
     add("--interval", type=float, help="Time between saved states. Default: as in training.")
+    add("--inputs", type=list[float] | None, help="Constant inputs. Default: the case's own.")
     add("--output", type=str, help="Default: predictions.nc in the run folder.")
 
 
@@ -48,12 +51,13 @@ def predict(options: list[str]) -> None:
             output.resolve() != Path(given).expanduser().resolve(),
             f"{output} is also an input. Give another --output.",
         )
+    inputs = _inputs(model.layout, source, times, settings["inputs"])
     first, signs = torch.from_numpy(source.states[0]), Signs(model, times)
 
     with torch.no_grad(), creating(output, model.layout, times, {}, first.numpy().dtype) as file:
 
         def states() -> Iterator[Tensor]:
-            for step in model.stream(first[None], torch.tensor(times)):
+            for step in model.stream(first[None], torch.tensor(times), inputs):
                 if not step.alive[0]:
                     file.blow_up_time = times[step.index]
                     say(f"The rollout blew up at t = {times[step.index]:g}; later states are NaN.")
@@ -69,11 +73,23 @@ def predict(options: list[str]) -> None:
     say(f"Wrote {len(times)} states of {source.name}, up to t = {times[-1]:g}, to {output}")
 
 
+def _inputs(
+    layout: Layout, source: Trajectory, times: np.ndarray, given: list[float] | None
+) -> Tensor | None:
+    values = source.inputs_at(times) if given is None else np.tile(given, (len(times), 1))
+    require(
+        len(layout.input_names) == (0 if values is None else values.shape[1]),
+        f"This model takes the inputs {list(layout.input_names)}. Give as many with --inputs.",
+    )
+    return None if values is None else torch.tensor(values)
+
+
 def _warn(file: Any, verdict: Verdict | None) -> None:
     if verdict is None:
         say("This checkpoint gives no warning: only a finished run's best one is calibrated.")
         return
     file.createVariable("estimated_error", "f4", ("time",))[:] = verdict.estimated_error
+    file["estimated_error"].lit_node_role = "diagnostic"
     if verdict.distrust_from is None:
         say("No sign of failure in this rollout. A change of physics, such as Re, would show none.")
     else:
@@ -83,10 +99,19 @@ def _warn(file: Any, verdict: Verdict | None) -> None:
 
 def _source(run: TrainedRun) -> Trajectory:
     settings, data = run.app.config, run.app.datamodule
-    if path := settings["initial_state"]:
+    if state := settings["state"]:
+        choices = [
+            Trajectory(
+                "--state",
+                np.zeros(1),
+                run.model.checked(state).cpu().numpy()[None],
+                run.model.layout,
+            )
+        ]
+    elif path := settings["initial_state"]:
         choices = read_initial_state(Path(path).expanduser(), run.model.layout, data.reader_options)
     else:
-        choices = [case.trajectory for case in run.cases]
+        choices = [case.trajectory for case in run.data.test_cases]
         choices += data.trajectories
     names = list(dict.fromkeys(each.name for each in choices))
     name = settings["case"] or names[0]

@@ -7,10 +7,9 @@ from lit_node.terminal import say
 
 def test(options: list[str]) -> None:
     run = TrainedRun.open("test", options)
-    app = run.app
-    app.datamodule.test_cases = run.cases
+    app, data = run.app, run.data
     with logging_to(run.folder, app) as loggers:
         trainer = app.build_trainer([Report(), Checkpoints()], loggers, run.folder.path)
-        trainer.test(app.model, datamodule=app.datamodule, verbose=False)
+        trainer.test(app.model, datamodule=data, verbose=False)
     if trainer.is_global_zero:
         say(f"Scores and figures are in {run.folder.path}")

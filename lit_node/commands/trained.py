@@ -11,7 +11,7 @@ from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.loggers import Logger
 
 from lit_node.commands.parser import STORED_SECTIONS, App, Arguments
-from lit_node.data.trajectory import Case
+from lit_node.data.datamodule import DataModule
 from lit_node.errors import UserError, require
 from lit_node.model import Model
 from lit_node.runs import checkpoint as checkpoints
@@ -74,17 +74,16 @@ class TrainedRun:
         return RunFolder.holding(self.file) or RunFolder.new(self.file.stem)
 
     @cached_property
-    def cases(self) -> list[Case]:
-        """The test cases; or, for a file that is not the one that trained, all its trajectories."""
+    def data(self) -> DataModule:
+        """A file that is not the one that trained is not split: all of it is new to the model."""
         data = self.app.datamodule
         self.model.layout.require_same(data.trajectories[0].layout, "the model", "The data")
         try:
             same = data.splits.fingerprint() == self.checkpoint[checkpoints.KEY]["fingerprint"]
         except UserError:  # too short to split
             same = False
-        if same or data.simulator:
-            return data.splits.test
-        return [Case(trajectory, "other data") for trajectory in data.trajectories]
+        data.is_training_data = same or bool(data.simulator)
+        return data
 
 
 @contextmanager

@@ -55,6 +55,7 @@ class DataModule(lightning.LightningDataModule):
         }
         self.split, self.from_start = split, from_start
         self.batch_size, self.batches_per_epoch = batch_size, batches_per_epoch
+        self.is_training_data = True
         self.norm: Norm = "relative_l2" if self.simulator else "fluctuation"
 
     @cached_property
@@ -75,9 +76,11 @@ class DataModule(lightning.LightningDataModule):
     def segments(self) -> Segments:
         return Segments(self.splits.train)
 
-    @cached_property
+    @property
     def test_cases(self) -> list[Case]:
-        return self.splits.test
+        if self.is_training_data:
+            return self.splits.test
+        return [Case(trajectory, "other data") for trajectory in self.trajectories]
 
     def describe(self) -> str:
         train, layout = self.splits.train, self.splits.layout

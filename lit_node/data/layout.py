@@ -38,7 +38,8 @@ class Layout:
         return f"{name} [{self.units[name]}]" if name in self.units else name
 
     def describe(self) -> str:
-        return f"{', '.join(self.names)} on {self.geometry.describe()}"
+        where = f" on {self.geometry.describe()}" if self.geometry.ndim else ""
+        return ", ".join(self.names) + where
 
     def require_same(self, other: Layout, mine: str, theirs: str) -> None:
         """Refuse data with other channels, shape, axis order or cell sizes."""
@@ -48,10 +49,15 @@ class Layout:
             f"{mine} has {list(self.names)} of shape {self.geometry.shape}. "
             "Give data with the same variables on the same grid.",
         )
+        require(
+            self.input_names == other.input_names,
+            f"{theirs} has the inputs {list(other.input_names)}, but {mine} takes "
+            f"{list(self.input_names)}. Give data with the same inputs.",
+        )
         first, second = (g.points - g.points[0] for g in (self.geometry, other.geometry))
         require(
             self.geometry.axis_names == other.geometry.axis_names
-            and torch.allclose(first, second, atol=1e-3 * float(first.abs().max()), rtol=0),
+            and torch.allclose(first, second, atol=1e-3 * float(first.norm(dim=1).max()), rtol=0),
             f"{theirs} has other coordinates than {mine} (axes {list(other.geometry.axis_names)} "
             f"against {list(self.geometry.axis_names)}). Give data on the same grid.",
         )

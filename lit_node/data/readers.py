@@ -8,10 +8,10 @@ import numpy as np
 import xarray as xr
 
 from lit_node.data.geometry import Geometry, Grid
-from lit_node.data.ugrid import read_mesh
 from lit_node.data.layout import Layout
 from lit_node.data.periodicity import wraps
 from lit_node.data.trajectory import LazyStates, Trajectory
+from lit_node.data.ugrid import read_mesh
 from lit_node.errors import UserError, require
 from lit_node.files import require_known_format
 
@@ -60,7 +60,6 @@ def trajectories_in(
     dims = [str(dim) for dim in next(iter(fields.values())).dims if dim != time_dim]
     series = _find_series(dims, series, path)
     space = [dim for dim in dims if dim != series]
-    require(space, f"{path} has no spatial dimension, and only gridded data is read.")
     require(
         len(space) <= 2 or set(space) <= _SPACE_NAMES,
         f"{path} has the dimensions {space} besides time. If one of them runs over trajectories, "
@@ -73,6 +72,7 @@ def trajectories_in(
     ]
 
     geometry: Geometry
+    kept: tuple[slice, ...]
     if found := read_mesh(dataset, path):
         geometry, kept, coordinates = (
             found[0],
@@ -82,6 +82,8 @@ def trajectories_in(
         require(
             space == [*found[1][0].dims], f"The variables of {path} must lie on its mesh's nodes."
         )
+    elif not space:
+        geometry, kept, coordinates = Geometry.single_point(), (), {}
     else:
         sample = _sample(members, len(times), path)
         axes = {dim: _read_axis(dataset, dim, path) for dim in space}
@@ -96,7 +98,12 @@ def trajectories_in(
     units = {
         name: str(item.attrs["units"]) for name, item in described.items() if "units" in item.attrs
     }
-    layout = Layout(geometry, tuple(fields), units=units)
+    known = dataset.filter_by_attrs(lit_node_role="input")
+    layout = Layout(geometry, tuple(fields), tuple(map(str, known.data_vars)), units)
+    inputs = [
+        np.stack([each.isel(s) for each in known.values()], -1) if known else None
+        for s in selections
+    ]
     ours = series and "length" in dataset and "lit_node_format" in dataset.attrs
     lengths = dataset["length"].to_numpy() if ours else [len(times)] * len(members)
     return [
@@ -105,9 +112,10 @@ def trajectories_in(
             times[:length],
             LazyStates(partial(_read_rows, member, kept, path), range(length), layout.shape),
             layout,
+            held if held is None else held[:length],
         )
-        for name, member, length in zip(
-            _series_names(dataset, series, path), members, lengths, strict=True
+        for name, member, length, held in zip(
+            _series_names(dataset, series, path), members, lengths, inputs, strict=True
         )
     ]
 
@@ -175,7 +183,10 @@ def _find_fields(
     varying = {
         str(name): array
         for name, array in dataset.data_vars.items()
-        if time_dim in array.dims and array.dtype.kind in "fiu" and name not in bounds
+        if time_dim in array.dims
+        and array.dtype.kind in "fiu"
+        and name not in bounds
+        and "lit_node_role" not in array.attrs
     }
     require(varying, f"No numeric variable of {path} runs along {time_dim!r}. Check `time`.")
     if names is None:

@@ -32,6 +32,15 @@ class Statistics(nn.Module):
         self.register_buffer("evolving", torch.ones(layout.shape, dtype=torch.bool))
         self.register_buffer("interval", torch.ones((), dtype=torch.float64))
 
+        # Of the inputs, then the time. A network that needs them keeps its own copy.
+        self.conditions_mean = torch.zeros(len(layout.input_names) + 1, dtype=torch.float64)
+        self.conditions_scale = torch.ones_like(self.conditions_mean)
+
+    def drop_scaling(self) -> None:
+        self.mean.zero_()
+        self.scale.fill_(1)
+        self.rate_scale.fill_(1)
+
     def fill(self, state: Tensor) -> Tensor:
         """Put the training mean where a value is missing."""
         return torch.where(state.isnan(), self.mean_field, state)
@@ -73,4 +82,11 @@ class Statistics(nn.Module):
         statistics.evolving = (layout.geometry.mask[:, None] & (speed > 0)).reshape(layout.shape)
         intervals = np.concatenate([np.diff(trajectory.times) for trajectory in trajectories])
         statistics.interval.fill_(float(f"{np.median(intervals):.12g}"))
+        conditions = np.concatenate(
+            [np.c_[t.times if t.inputs is None else np.c_[t.inputs, t.times]] for t in trajectories]
+        )
+        statistics.conditions_mean = torch.from_numpy(conditions.mean(0))
+        statistics.conditions_scale = torch.from_numpy(
+            np.where(np.ptp(conditions, axis=0), conditions.std(0), 1)
+        )
         return statistics

@@ -82,6 +82,11 @@ class Trajectory:
             inputs=None if self.inputs is None else self.inputs[rows],
         )
 
+    def inputs_at(self, times: np.ndarray) -> np.ndarray | None:
+        """Each input keeps its value until the next snapshot, and its last one for ever."""
+        rows = np.searchsorted(self.times, times, side="right").clip(min=1) - 1
+        return None if self.inputs is None else self.inputs[rows]
+
     def blocks(self) -> Iterator[slice]:
         """Runs of snapshots that are small enough to read at once."""
         size = max(1, _BLOCK_VALUES // self.layout.dof)
@@ -136,6 +141,12 @@ class Splits:
 
     def fingerprint(self) -> str:
         return fingerprint(self.train)
+
+
+def sample_states(trajectories: Sequence[Trajectory], count: int) -> Tensor:
+    """About `count` snapshots, spread evenly over the trajectories."""
+    stride = max(1, -(-sum(map(len, trajectories)) // count))
+    return torch.from_numpy(np.concatenate([each.states[::stride] for each in trajectories]))
 
 
 def fingerprint(trajectories: Sequence[Trajectory]) -> str:

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from lit_node.data.geometry import Grid
 from lit_node.data.layout import Layout
-from lit_node.data.trajectory import Trajectory
 from lit_node.data.mesh import Mesh
+from lit_node.data.trajectory import Trajectory
 from lit_node.data.ugrid import write_mesh
 from lit_node.errors import require
 from lit_node.files import FORMAT_VERSION, replacing
@@ -73,7 +73,11 @@ def write_trajectories(path: Path, trajectories: Sequence[Trajectory]) -> None:
     layout = longest.layout
     with creating(path, layout, longest.times, {}, longest.states[0].dtype, names) as file:
         file.createVariable("length", "i8", ("trajectory",))[:] = list(map(len, trajectories))
+        for name in layout.input_names:
+            file.createVariable(name, "f8", ("trajectory", "time")).lit_node_role = "input"
         for number, trajectory in enumerate(trajectories):
+            for column, name in enumerate(layout.input_names):
+                file[name][number, : len(trajectory)] = np.asarray(trajectory.inputs)[:, column]
             write_states(file, layout, trajectory.snapshots(), number)
 
 

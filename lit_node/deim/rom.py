@@ -1,22 +1,12 @@
 """The reduced models of the DEIM paper's section 2, for the vortex flow."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from lit_node.data.trajectory import Trajectory
 from lit_node.deim.pod import pod
 from lit_node.deim.points import select_points
 from lit_node.dynamics import Dynamics
 from lit_node.simulators.vorticity import VorticityEquation, with_halo
-
-_MAX_SNAPSHOTS = 300
-
-
-def sample_states(trajectories: list[Trajectory], count: int = _MAX_SNAPSHOTS) -> Tensor:
-    """About `count` snapshots, spread evenly over the trajectories."""
-    stride = max(1, -(-sum(map(len, trajectories)) // count))
-    return torch.from_numpy(np.concatenate([each.states[::stride] for each in trajectories]))
 
 
 class PodGalerkin(Dynamics):

@@ -4,6 +4,7 @@ from lit_node.networks.base import Network
 from lit_node.networks.cnn import ConvNetwork
 from lit_node.networks.global_graph import GlobalGraphNetwork
 from lit_node.networks.gnn import GraphNetwork
+from lit_node.networks.mlp import MlpNetwork
 from lit_node.networks.pod import PodNetwork
 from lit_node.networks.spectral import SpectralNetwork
 
@@ -11,6 +12,7 @@ __all__ = [
     "ConvNetwork",
     "GlobalGraphNetwork",
     "GraphNetwork",
+    "MlpNetwork",
     "Network",
     "PodNetwork",
     "SpectralNetwork",

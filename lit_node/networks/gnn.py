@@ -1,5 +1,7 @@
 """The DEIM paper's network for the step flow (Eqs. 14 to 17)."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -10,7 +12,7 @@ from lit_node.integrate import VectorField
 from lit_node.networks.base import Network
 
 
-def mlp(inputs: int, width: int, outputs: int) -> nn.Sequential:
+def mlp(inputs: int, width: int, outputs: int) -> Any:
     return nn.Sequential(nn.Linear(inputs, width), nn.ReLU(inplace=True), nn.Linear(width, outputs))
 
 
@@ -44,7 +46,7 @@ class GraphNetwork(Network):
         self.register_buffer("edge_features", features.float(), persistent=False)
         self.vertex_encoder = mlp(channels, width, width)
         self.edge_encoder = mlp(3, width, width)
-        self.layers = nn.ModuleList(
+        self.layers: Any = nn.ModuleList(
             FactoredLayer(mlp(2 * width, width, width), mlp(2 * width, width, width), mesh)
             for _ in range(self.depth)
         )
@@ -56,8 +58,8 @@ class GraphNetwork(Network):
         edges = self.edge_encoder[:2](self.edge_features)
         pending, rounds = self.vertex_encoder[2], []
         for layer in self.layers:
-            rounds.append(layer.bind(pending, edges, self.edge_encoder[2]))  # type: ignore[operator]
-            pending = layer.update_mlp[2]  # type: ignore[index]
+            rounds.append(layer.bind(pending, edges, self.edge_encoder[2]))
+            pending = layer.update_mlp[2]
         first = self.decoder[0]
         weight, shortcut = first.weight @ pending.weight, first.weight @ self.shortcut.weight
         bias = first(pending.bias + self.shortcut.bias)

@@ -21,7 +21,7 @@ def passed(operator: Tensor, values: Tensor) -> Tensor:
 
 
 def _hat_slopes(mesh: Mesh) -> Tensor:
-    """(triangle, corner, axis): the slope of the plane that is 1 at one corner and 0 at the rest."""
+    """(triangle, corner, axis): the slope of the plane that is 1 at that corner, else 0."""
     corners = mesh.points[mesh.cells]
     return torch.linalg.inv(torch.cat([corners, torch.ones_like(corners[..., :1])], -1)).mT[..., :2]
 
@@ -35,13 +35,13 @@ def _assembled(mesh: Mesh, blocks: Tensor) -> sparse.csr_array:
 
 def _to_torch(matrix: sparse.sparray) -> Tensor:
     matrix = matrix.tocsr().sorted_indices().astype(np.float32)
-    parts = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
+    rows, columns, values = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
     with warnings.catch_warnings(action="ignore"):  # that CSR tensors are in beta
-        return torch.sparse_csr_tensor(*parts, matrix.shape)
+        return torch.sparse_csr_tensor(rows, columns, values, matrix.shape)
 
 
 def message_tables(mesh: Mesh) -> dict[str, Tensor]:
-    """`slopes` stacks d/dx and d/dy; `roughness` is the neighbours' mean minus a vertex's own value."""
+    """`slopes` stacks d/dx and d/dy; `roughness` is the neighbours' mean minus one's own."""
     hats, per_area = (
         _hat_slopes(mesh),
         sparse.diags_array(1 / mesh.weights.clamp(min=1e-300).numpy()),

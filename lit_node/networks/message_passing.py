@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch_geometric.nn import MessagePassing
 
 from lit_node.data.mesh import Mesh
@@ -14,7 +14,7 @@ class FactoredLayer(MessagePassing):
     """Eqs. 16 and 17. The message MLP's first layer splits into a vertex part and an edge part,
     and its last layer commutes with the mean."""
 
-    def __init__(self, message_mlp: nn.Sequential, update_mlp: nn.Sequential, mesh: Mesh) -> None:
+    def __init__(self, message_mlp: Any, update_mlp: Any, mesh: Mesh) -> None:
         super().__init__(aggr="mean", node_dim=0)
         self.message_mlp, self.update_mlp, self.size = message_mlp, update_mlp, mesh.size
         self.register_buffer("edges", mesh.edges, persistent=False)

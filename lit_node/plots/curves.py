@@ -101,7 +101,7 @@ class Probe:
 @styled
 def probe_series(probe: Probe, evaluation: Evaluation) -> Figure:
     layout, times = probe.layout, evaluation.case.trajectory.times
-    figure, grid = panels(layout.channels, 1, (8, 1.9), sharex=True)
+    figure, grid = panels(min(layout.channels, 6), 1, (8, 1.9), sharex=True)
     for channel, axes in enumerate(grid[:, 0]):
         for (name, values), colour in zip(probe.values.items(), cycle(["black", *COLOURS])):
             series = torch.stack(values)[:, channel].cpu().numpy()
@@ -116,5 +116,5 @@ def probe_series(probe: Probe, evaluation: Evaluation) -> Figure:
     axes.set_xlabel(plain(layout.label("time")))
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center")
     place = ", ".join(f"{value:.3g}" for value in layout.geometry.points[probe.point].tolist())
-    figure.suptitle(f"Probe at ({place}): {case_title(evaluation)}")
+    figure.suptitle((f"Probe at ({place}): " if place else "") + case_title(evaluation))
     return figure

@@ -57,7 +57,8 @@ def draw_field(axes: Any, geometry: Geometry, values: np.ndarray, **colours: Any
     axes.set_aspect("equal")
     if isinstance(geometry, Mesh):
         axes.margins(0)
-        triangles = Triangulation(*geometry.points.T.numpy(), geometry.cells.numpy())
+        x, y = geometry.points.T.numpy()
+        triangles = Triangulation(x, y, geometry.cells.numpy())
         return axes.tripcolor(triangles, np.ma.masked_invalid(values), shading="gouraud", **colours)
     assert isinstance(geometry, Grid)
     values = np.where(geometry.mask.reshape(geometry.shape), values, np.nan)
@@ -150,7 +151,11 @@ def point_trajectories(diagnosis: Diagnosis, title: str, zoom: Any = None) -> Fi
     )
     wide = geometry.ndim > 1 and size[0] > 2 * size[1]
     shape = (len(names), len(views)) if wide else (len(views), len(names))
-    figure, grid = panels(shape[0], shape[1], size)
+    if wide and zoom:
+        ratios = [size[0] / size[1], np.ptp(zoom[0]) / np.ptp(zoom[1])]
+        figure, grid = panels(len(names), 2, (4.6, 1.5), width_ratios=ratios)
+    else:
+        figure, grid = panels(shape[0], shape[1], size)
     coordinates = geometry.points.numpy()
     # Corrections add modes of their own, whose points would bury the flow's.
     leading = max(len(window.points) for window in diagnosis.windows[TRUTH])

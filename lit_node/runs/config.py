@@ -29,7 +29,17 @@ _CLASS_OPTIONS = {
     "strategy",
     "accelerator",
 }
-_SECTIONS = {"trainer", "model", "data", "deim", "nudging", "baselines", "wandb"}
+SECTIONS = (
+    "trainer",
+    "model",
+    "data",
+    "deim",
+    "nudging",
+    "baselines",
+    "portraits",
+    "explain",
+    "wandb",
+)
 
 
 def shipped() -> Path:
@@ -67,7 +77,7 @@ def vetted(stored: Mapping[str, Any], named: Collection[str]) -> dict[str, Any]:
         if isinstance(value, list):
             for item in value:
                 check(key, item, names_class)
-        elif isinstance(value, dict) and key != "cases":
+        elif isinstance(value, dict) and key not in ("cases", "hold"):
             if "class_path" in value or names_class:
                 path = value.get("class_path")
                 require(
@@ -94,12 +104,12 @@ def vetted(stored: Mapping[str, Any], named: Collection[str]) -> dict[str, Any]:
             )
 
     for key, value in stored.items():
-        if key in _SECTIONS:
+        if key in SECTIONS:
             require(isinstance(value, dict), f"The stored config's {key} is not a section.")
         else:
             known = key in ("seed_everything", "optimizer", "lr_scheduler")
             require(known, f"The stored config has an unknown section {key!r}. Remove it.")
-        check(key, value, key not in _SECTIONS)
+        check(key, value, key not in SECTIONS)
     return dict(stored)
 
 

@@ -1,7 +1,6 @@
 """A run folder stands alone and can be moved."""
 
 import json
-import math
 import os
 import re
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from lit_node.errors import UserError, require
-from lit_node.files import FORMAT_VERSION, require_known_format, write_text
+from lit_node.files import FORMAT_VERSION, require_known_format, write_json
 
 # Processes that Lightning starts for the other ranks inherit the folder through this.
 _INHERITED = "LIT_NODE_RUN_DIR"
@@ -77,7 +76,7 @@ class RunFolder:
 
     def update_summary(self, **entries: Any) -> None:
         summary = self.summary | {"lit_node_format": FORMAT_VERSION} | entries
-        write_text(self.path / "summary.json", json.dumps(_finite(summary), indent=2) + "\n")
+        write_json(self.path / "summary.json", summary)
 
     def require_trainable(self) -> None:
         if summary := self.summary:
@@ -100,12 +99,3 @@ class RunFolder:
             raise UserError(f"Another job is writing {self.path}. Wait for it to end.") from error
         with lock:
             yield
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity."""
-    if isinstance(value, dict):
-        return {key: _finite(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_finite(each) for each in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

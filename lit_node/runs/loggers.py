@@ -13,7 +13,7 @@ from lightning.pytorch.loggers import Logger, WandbLogger
 from lightning.pytorch.utilities import rank_zero_only
 from matplotlib.figure import Figure
 
-from lit_node.files import replacing, write_table
+from lit_node.files import save_figure, write_table
 from lit_node.runs.folder import RunFolder
 
 
@@ -129,11 +129,6 @@ def log_figure(trainer: Trainer, key: str, figure: Figure, file: Path) -> None:
     for logger in trainer.loggers:
         if isinstance(logger, WandbLogger):
             logger.log_image(key, [str(file)], step=logged_step(trainer))
-
-
-def save_figure(figure: Figure, file: Path) -> None:
-    with replacing(file) as draft:
-        figure.savefig(draft, pil_kwargs={"compress_level": 3})
 
 
 def logged_step(trainer: Trainer) -> int:

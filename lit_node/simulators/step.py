@@ -107,7 +107,7 @@ class BackwardStep(StepData):
         require_at_least(1, steps_per_snapshot=steps_per_snapshot)
         require_at_least(5 + _UNSEEN_SNAPSHOTS, spin_up=spin_up)
         require_at_least(self.validated + 1, snapshots=snapshots)
-        self.channel = Channel(*map(float, (inlet_length, length, height, cell_size)))
+        self.channel = Channel(float(inlet_length), float(length), float(height), float(cell_size))
         self.reynolds, self.steps_per_snapshot = float(reynolds), steps_per_snapshot
         self.spin_up, self.snapshots, self.eddy = spin_up, snapshots, eddy
         self.step_height, self.speed = step_height, speed

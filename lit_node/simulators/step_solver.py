@@ -14,7 +14,7 @@ from scipy.sparse.linalg import LinearOperator, bicgstab, splu
 
 @dataclass(frozen=True)
 class Channel:
-    """`walled` gives the benchmark's parabolic inlet and no-slip top, not a uniform one and slip."""
+    """`walled` gives the benchmark's parabolic inlet and no-slip top; else uniform and slip."""
 
     inlet_length: float = 2.0
     length: float = 15.0
@@ -126,7 +126,7 @@ class StepFlow:
                 2 * (self.mass @ now) - system @ now - step * (self.gradients[axis] @ self.pressure)
             )
             tentative[axis] += _iterate(system, load - system @ tentative[axis], ~held)
-        divergence = sum(d @ part for d, part in zip(self.divergences, tentative, strict=True))
+        divergence = self.divergences[0] @ tentative[0] + self.divergences[1] @ tentative[1]
         change = self.solve_pressure(-divergence / step)
         for axis, solve in enumerate(self.solve_mass):
             tentative[axis] -= solve(step * (self.gradients[axis] @ change))

@@ -1,0 +1,65 @@
+"""The XNODE suite during training, and its findings in the test."""
+
+from typing import Any
+
+from lightning import Callback, Trainer
+
+from lit_node.explain.equilibria import find_equilibria
+from lit_node.explain.findings import ExplainSettings, analyse
+from lit_node.explain.subject import SMALL, Subject
+from lit_node.explanation import save_findings
+from lit_node.plots.portraits import Portraits
+from lit_node.runs.loggers import log_figure
+from lit_node.terminal import say
+
+from .base import run_folder
+
+_TIMES_PER_RUN = 2
+
+
+class PhasePortraits(Callback):
+    """Phase portraits of the model as it trains. The test then explains it in full.
+
+    Args:
+        every_n_epochs: By default twice a run for up to 64 variables, and never for a field.
+            0 switches it off, in the test too.
+    """
+
+    def __init__(self, every_n_epochs: int | None = None) -> None:
+        self.every_n_epochs, self.settings = every_n_epochs, ExplainSettings()
+
+    def subject(self, module: Any) -> Subject:
+        settings, data = self.settings, module.data
+        trajectories = data.splits.train if data.is_training_data else data.trajectories
+        return Subject(module.model, trajectories, settings.components, settings.probes)
+
+    def _every(self, trainer: Trainer, module: Any) -> int:
+        if not trainer.is_global_zero or (
+            self.every_n_epochs is None and module.layout.dof > SMALL
+        ):
+            return 0
+        if self.every_n_epochs is None:
+            return max(1, (trainer.max_epochs or 0) // _TIMES_PER_RUN)
+        return self.every_n_epochs
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
+        every, epoch = self._every(trainer, pl_module), trainer.current_epoch
+        if every and (epoch + 1) % every == 0:
+            subject = self.subject(pl_module)
+            for name, draw in (
+                Portraits(subject, self.settings, find_equilibria(subject)).figures().items()
+            ):
+                file = run_folder(trainer).figure(f"train_{name}_epoch_{epoch:04d}")
+                log_figure(trainer, f"train/{name}", draw(), file)
+
+    def on_test_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if self._every(trainer, pl_module):
+            self.explain(trainer, pl_module)
+
+    def explain(self, trainer: Trainer, module: Any) -> None:
+        subject, folder = self.subject(module), run_folder(trainer)
+        findings = analyse(subject, self.settings)
+        save_findings(findings, folder.path)
+        for name, draw in Portraits(subject, self.settings, findings.equilibria).figures().items():
+            log_figure(trainer, f"explain/{name}", draw(), folder.figure(f"explain_{name}"))
+        say(f"{findings}\n")

@@ -1,0 +1,32 @@
+# The XNODE paper's RC circuit: its network, optimiser and 10000 iterations.
+# Departs from its authors' code: classical RK4 in place of the 3/8 rule, and the best epoch is kept.
+# The layers are those of that code; the paper's text gives 50 and 108.
+model:
+  network:
+    class_path: lit_node.networks.MlpNetwork
+    init_args:
+      layers: [50, 128, 50]
+      activations: [tanh, elu, tanh]
+      linear: false
+      initial_std: 0.1
+  scaling: false
+  solver: rk4
+  substeps: 1
+  derivative_epochs: 0
+  rollout_length: 999
+  loss: mse
+  optimizer: adam
+  learning_rate: 1.0e-4
+  schedule: constant
+  clip: null
+data:
+  simulator:
+    class_path: lit_node.simulators.RcCircuit
+  batch_size: 1
+  batches_per_epoch: 100
+deim:
+  every_n_epochs: 0
+nudging:
+  policies: []
+trainer:
+  max_epochs: 100

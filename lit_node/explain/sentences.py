@@ -1,0 +1,103 @@
+"""Findings in plain words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from lit_node.explain.equilibria import Equilibrium
+
+if TYPE_CHECKING:
+    from lit_node.explain.findings import Findings
+
+_LISTED = 6
+
+
+def sentences(findings: Findings) -> Iterator[str]:
+    names = findings.coordinates
+    if findings.doubts:
+        yield f"Do not trust the field away from the data: {'; '.join(findings.doubts)}."
+    else:
+        yield f"Nothing speaks against the field. Data lies near {findings.coverage:.0%} of its box."
+    if not findings.equilibria:
+        yield "No equilibrium was found in or around the data."
+    yield from (_equilibrium(each, names) for each in findings.equilibria[:_LISTED])
+    if (more := len(findings.equilibria) - _LISTED) > 0:
+        yield f"There are {more} more equilibria, farther from the data."
+    for level in findings.moving_equilibria:
+        found = [f"{each.kind} at {_place(each.state, names)}" for each in level["equilibria"][:2]]
+        held = f"With {level['parameter']} held at {level['value']:.4g}"
+        yield f"{held}: {'; '.join(found) or 'no equilibrium'}."
+    for run in findings.behaviour:
+        yield f"From the start of {run['from']}, the model {_behaviour(run, names)}."
+    yield from map(_constraint, findings.constraints)
+    flagged = [
+        f"{a['trajectory']} at t = {a['time']:.6g}" for a in findings.anomalies if a["flagged"]
+    ]
+    if flagged:
+        yield f"These samples disagree with the dynamics: {', '.join(flagged)}."
+    else:
+        yield "No sample stands out against the dynamics."
+    yield from _solvers(findings.solvers)
+
+
+def _some(items: Sequence[str]) -> str:
+    return ", ".join([*items[:_LISTED], "..."] if len(items) > _LISTED else items)
+
+
+def _place(values: Sequence[float], names: Sequence[str]) -> str:
+    negligible = 1e-7 * max(*map(abs, values), 1e-3)
+    shown = [0 if abs(value) < negligible else value for value in values]
+    return f"({_some([f'{name} = {value:.4g}' for name, value in zip(names, shown, strict=True)])})"
+
+
+def _equilibrium(found: Equilibrium, names: Sequence[str]) -> str:
+    values = [f"{a:.4g} ± {b:.4g}i" if b else f"{a:.4g}" for a, b in found.eigenvalues if b >= 0]
+    shape = "" if found.kind in ("centre", "non-isolated") else f" ({found.shape})"
+    where = _place(found.state, names) + (", outside the data" if found.outside_data else "")
+    return f"Equilibrium at {where}: {found.kind}{shape}, with eigenvalues {_some(values[::-1])}."
+
+
+def _behaviour(run: dict[str, Any], names: Sequence[str]) -> str:
+    match run["kind"]:
+        case "settles":
+            rate = f", at a rate of {run['rate']:.3g}" if run["rate"] else ""
+            return f"settles at {_place(run['state'], names)} by t = {run['time']:.3g}{rate}"
+        case "oscillates":
+            return (
+                f"oscillates with period {run['period']:.4g} and amplitude "
+                f"{_place(run['amplitude'], names)}, which changes by "
+                f"{run['drift_per_period']:+.2%} a period"
+            )
+        case "diverges":
+            return f"diverges by t = {run['time']:.3g}"
+        case "wanders":
+            return "stays bounded but never repeats: it may be chaotic"
+    return f"is still moving at t = {run['until']:.3g}, through {_place(run['state'], names)}"
+
+
+def _constraint(result: dict[str, Any]) -> str:
+    source = "In the data" if result["source"] == "data" else "As stated"
+    text = (
+        f"{source}, {result['constraint']}. The model {'breaks' if result['broken'] else 'keeps'} "
+        f"this: it is off by {result['along_rollout']:.2%} of the range along its rollout"
+    )
+    if "off_data" in result:
+        text += f", and by {result['off_data']:.2%} of its rates around the data"
+    return f"{text}."
+
+
+def _solvers(study: dict[str, Any]) -> Iterator[str]:
+    converged, own = study["rollouts"][0], next(each for each in study["rollouts"] if each["own"])
+    misses = (
+        f"it misses by {own['error']:.2g} deviations with {own['solver']}, "
+        f"and by {converged['error']:.2g} when converged"
+    )
+    if study["learned_solver_error"]:
+        yield f"The model has learned its solver's error: {misses}. Train with more substeps."
+    else:
+        yield f"The model does not lean on its solver: {misses}."
+    yield (
+        f"Its fastest rate is {study['fastest_rate']:.3g}, its stiffness ratio "
+        f"{study['stiffness']:.3g}, and its Lipschitz constant at least {study['lipschitz']:.3g}."
+    )

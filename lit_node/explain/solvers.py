@@ -1,0 +1,87 @@
+"""The same model under other solvers: has it learned the dynamics, or its solver's error?"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_node.dynamics import Dynamics
+from lit_node.explain.subject import Subject
+from lit_node.integrate import Solver, spectral_radius
+
+
+class _Counted(Dynamics):
+    def __init__(self, inner: Dynamics) -> None:
+        super().__init__()
+        self.encode, self.decode, self.decode_rate = inner.encode, inner.decode, inner.decode_rate  # type: ignore[method-assign]
+        self.field, self.calls = inner.bind(), 0
+
+    def rhs(self, latent: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
+        self.calls += 1
+        return self.field(latent, time, inputs)
+
+
+@torch.no_grad()
+def compare_solvers(subject: Subject) -> dict[str, Any]:
+    """Over the first trajectory's start. Errors are RMS, in standard deviations of the data."""
+    model, part = subject.model, subject.first.between(0, 100 if subject.is_small else 25)
+    own, truth = model.solver, torch.from_numpy(part.states[:])
+    interval = float(np.median(np.diff(part.times)))
+    step = interval / own.substeps(interval)
+    converged = Solver("rk4", step / 8)
+    others = [Solver(name, step / k) for name in ("euler", "ssprk3", "rk4") for k in (1, 4)]
+    solvers = dict.fromkeys([converged, own, *others, Solver("dopri5")])
+
+    def distance(first: Tensor, second: Tensor) -> float:
+        misses = ((first - second) / subject.spread).square()
+        return np.inf if first.isnan().flatten(1).all(1).any() else float(misses.nanmean().sqrt())
+
+    rows, reference = {}, None
+    for solver in solvers:
+        counted = _Counted(model.dynamics)
+        variant = replace(model, dynamics=counted, solver=solver)
+        inputs = None if part.inputs is None else torch.tensor(part.inputs)
+        states = torch.cat(
+            [s.states for s in variant.stream(truth[:1], torch.tensor(part.times), inputs)]
+        )
+        reference = states if reference is None else reference
+        rows[solver] = {
+            "solver": solver.method,
+            "step": solver.max_step,
+            "own": solver == own,
+            "calls": counted.calls,
+            "error": distance(states, truth),
+            "change": distance(states, reference),
+        }
+    exact, trained = rows[converged]["error"], rows[own]["error"]
+    return {
+        "rollouts": list(rows.values()),
+        "learned_solver_error": bool(exact > 3 * trained and exact > 1e-4),  # type: ignore[operator]
+        **_local_rates(subject),
+    }
+
+
+def _local_rates(subject: Subject) -> dict[str, Any]:
+    """At samples of the data: the fastest rate, its ratio to the slowest, and the largest slope."""
+    field, dynamics = subject.field(subject.space), subject.model.dynamics
+    picks = np.linspace(0, len(subject.sample) - 1, 32).astype(int)
+    slopes = np.nan_to_num(field.jacobian(subject.space.project(subject.sample[picks])))
+    rates = np.abs(np.linalg.eigvals(slopes))
+    # A mode that hardly moves over the data's span does not set the length of a run.
+    stiffness = rates.max(1) / np.maximum(rates.min(1), 1 / subject.duration)
+    fastest = float(rates.max())
+    if not subject.is_small:
+        states = torch.from_numpy(subject.sample[picks[::8]]).reshape(-1, *subject.layout.shape)
+        times = torch.full((len(states),), field.time, dtype=torch.float64)
+        inputs = (
+            None if field.inputs is None else torch.tensor(field.inputs).expand(len(states), -1)
+        )
+        fastest = spectral_radius(dynamics.bind(), dynamics.encode(states), times, inputs)
+        stiffness = fastest / np.maximum(rates.min(1), 1 / subject.duration)
+    return {
+        "fastest_rate": fastest,
+        "stiffness": max(1.0, float(stiffness.max())),
+        "lipschitz": max(fastest, float(np.linalg.norm(slopes, 2, axis=(1, 2)).max())),
+    }

@@ -1,0 +1,128 @@
+"""A model and its data, made ready to be explained."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from lit_node.data.trajectory import Trajectory, sample_states
+from lit_node.dynamics import NeuralDynamics
+from lit_node.explain.view import Field, View, principal, probed, whole
+from lit_node.integrate import VectorField
+from lit_node.model import Model
+
+# Up to this many values are analysed as they are; a larger state, in the plots' coordinates.
+SMALL = 64
+_PLOTTED = 5
+# Of the data's range along each coordinate.
+_NEAR = 0.1
+
+
+class Subject:
+    def __init__(
+        self,
+        model: Model,
+        trajectories: Sequence[Trajectory],
+        components: int = 3,
+        probes: Sequence[int | str] = (),
+    ) -> None:
+        self.layout, self.trajectories, self.first = model.layout, trajectories, trajectories[0]
+        self.is_small, self.is_learned = (
+            self.layout.dof <= SMALL,
+            isinstance(model.dynamics, NeuralDynamics),
+        )
+        dynamics = model.dynamics
+        self.precision = torch.finfo(getattr(dynamics, "dtype", torch.float64)).eps
+        if isinstance(dynamics, NeuralDynamics):
+            # Roots and slopes want float64. A field would be too slow in it.
+            dynamics = copy.deepcopy(dynamics).cpu().eval()
+            dynamics = dynamics.double() if self.is_small else dynamics
+            self.precision = torch.finfo(dynamics.statistics.rate_scale.dtype).eps
+            model = replace(model, dynamics=dynamics, statistics=dynamics.statistics)
+        self.model = model
+
+        states = sample_states(trajectories, 5000 if self.is_small else 300)
+        sample = model.statistics.fill(states).reshape(len(states), -1).double().numpy()
+        self.sample, spread = sample, sample.reshape(-1, self.layout.channels).std(0)
+        self.spread = torch.from_numpy(np.where(spread > 0, spread, 1))
+        if probes:
+            self.view = probed(sample, self.layout, probes)
+        elif self.layout.dof <= _PLOTTED:
+            self.view = whole(self.layout)
+        else:
+            scale = np.tile(self.spread.numpy(), self.layout.geometry.size)
+            self.view = principal(sample, scale, components)
+        self.space = whole(self.layout) if self.is_small else self.view
+        self.duration = float(max(np.ptp(each.times) for each in trajectories))
+
+    def bounds(self, view: View) -> tuple[np.ndarray, np.ndarray]:
+        """The data's lowest value and range in each coordinate. A constant gets a nominal range."""
+        values = view.project(self.sample)
+        extent = np.ptp(values, axis=0)
+        return values.min(0), np.where(extent > 0, extent, np.maximum(np.abs(values[0]), 1e-3))
+
+    def field(self, view: View, function: VectorField | None = None) -> Field:
+        """The model's, or `function`, at the first trajectory's first time and inputs."""
+        return Field(
+            function or self._model_rate,
+            self.layout,
+            view,
+            self.bounds(view)[1],
+            float(self.first.times[0]),
+            None if self.first.inputs is None else self.first.inputs[0],
+            self.precision,
+        )
+
+    @cached_property
+    def _model_rate(self) -> VectorField:
+        dynamics = self.model.dynamics
+        with torch.no_grad():
+            bound = dynamics.bind()
+        return lambda state, t, inputs: dynamics.decode_rate(
+            bound(dynamics.encode(state), t, inputs)
+        )
+
+    def is_near_data(self, view: View, coordinates: np.ndarray) -> np.ndarray:
+        extent = self.bounds(view)[1]
+        tree = KDTree(view.project(self.sample) / extent)
+        return tree.query(coordinates / extent)[0] < _NEAR * len(extent) ** 0.5
+
+    def scatter(self, view: View, count: int, margin: float = 0) -> np.ndarray:
+        """Points all over the data's box, widened by `margin` ranges each way."""
+        low, extent = self.bounds(view)
+        return low + extent * np.random.default_rng(0).uniform(
+            -margin, 1 + margin, (count, len(low))
+        )
+
+    def rollout(
+        self, view: View, trajectory: Trajectory, times: np.ndarray | None = None
+    ) -> np.ndarray:
+        """(time, coordinate) from the trajectory's first state; NaN after a blow-up."""
+        if times is not None:
+            trajectory = replace(trajectory, times=times, inputs=trajectory.inputs_at(times))
+        path = np.full((len(trajectory), len(view.names)), np.nan)
+        for index, states in enumerate(self.states_along(trajectory)):
+            path[index] = view.project(states.numpy())[0]
+        return path
+
+    @torch.no_grad()
+    def states_along(self, trajectory: Trajectory) -> Iterator[Tensor]:
+        """The model's rollout, up to any blow-up."""
+        inputs = None if trajectory.inputs is None else torch.tensor(trajectory.inputs)
+        start, times = torch.from_numpy(trajectory.states[:1]), torch.tensor(trajectory.times)
+        for step in self.model.stream(start, times, inputs):
+            if not step.alive[0]:
+                return
+            yield step.states
+
+    def observed(self, view: View, trajectory: Trajectory) -> np.ndarray:
+        blocks = [view.project(trajectory.states[rows]) for rows in trajectory.blocks()]
+        values = np.concatenate(blocks)
+        if view.kind == "whole":
+            values[np.isnan(trajectory.states[:].reshape(values.shape))] = np.nan
+        return values
