@@ -18,7 +18,7 @@ def sentences(findings: Findings) -> Iterator[str]:
     if findings.doubts:
         yield f"Do not trust the field away from the data: {'; '.join(findings.doubts)}."
     else:
-        yield f"Nothing speaks against the field. Data lies near {findings.coverage:.0%} of its box."
+        yield f"Nothing speaks against the field. Data is near {findings.coverage:.0%} of its box."
     if not findings.equilibria:
         yield "No equilibrium was found in or around the data."
     yield from (_equilibrium(each, names) for each in findings.equilibria[:_LISTED])
