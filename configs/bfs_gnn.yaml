@@ -8,18 +8,18 @@ model:
   solver: euler
   substeps: 1
   derivative_epochs: 1
-  rollout_length: 2
-  learning_rate: 3.0e-3
+  rollout_length: 6
+  learning_rate: 4.0e-3
   clip: 1.0
-  replay: 24
-  replay_reset: 0.01
-  replay_pull: 0.1
+  replay: 8
+  replay_reset: 0.025
+  replay_pull: 0.05
 data:
   simulator:
     class_path: lit_node.simulators.BackwardStep
   from_start: true
-  batch_size: 2
-  batches_per_epoch: 1000
+  batch_size: 1
+  batches_per_epoch: 700
 deim:
   window: 24
 nudging:
@@ -27,4 +27,4 @@ nudging:
   budget: 64
   every_n_epochs: 5
 trainer:
-  max_epochs: 12
+  max_epochs: 16
