@@ -147,6 +147,23 @@ def test_noisy_readings_do_not_spoil_a_good_model():
     assert errors["it"] < errors["free"]
 
 
+def test_training_patterns_help_a_familiar_flow_and_leave_a_new_one_be():
+    layout = grid_layout(24, 24)
+    case, model = moving_blob(layout, snapshots=120), model_of(transport(0.5), layout)
+    states = case.trajectory.states
+    new = case_of(np.roll(states, 12, 2), case.trajectory.times, layout)
+
+    def errors():
+        runs = [Evaluation(model, c, "relative_l2", {"it": Method(budget=16)}) for c in (case, new)]
+        return np.array([each.run().curves["it"].mean for each in runs])
+
+    without = errors()
+    model.statistics.find_patterns([case.trajectory])
+    familiar, unfamiliar = errors() / without
+    assert familiar < 0.3
+    assert unfamiliar == pytest.approx(1, abs=0.05)
+
+
 def test_a_rollout_does_not_depend_on_its_batch():
     methods = {"a": Method("random", noise=0.1), "b": Method("uniform", "enkf", members=4)}
     together = mean_errors(methods)

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from lit_node.assimilation import policies, spreading
-from lit_node.assimilation.adaptive import Adaptive, OptimalInterpolation
+from lit_node.assimilation.adaptive import Adaptive
 from lit_node.assimilation.enkf import EnsembleKalman
 from lit_node.assimilation.method import Setting
+from lit_node.assimilation.optimal import OptimalInterpolation
 
 POLICIES: dict[str, type[policies.Policy]] = {
     "deim": policies.Deim,
@@ -60,4 +61,6 @@ class Corrector:
             return states
         sensors, readings = sensors[heard], readings[heard]
         self.policy.hear(sensors, readings - states[:, sensors].mean(0))
-        return self.spreading.correct(states, sensors, readings)
+        return torch.where(
+            setting.usable, self.spreading.correct(states, sensors, readings), states
+        )

@@ -129,7 +129,11 @@ class Setting:
     def __init__(self, method: Method, model: Model) -> None:
         self.method, self.device = method, model.device
         self.geometry, self.channels = model.layout.geometry, model.layout.channels
-        self.usable = self.geometry.usable(self.channels).to(self.device)
+        # A value that the model never changes could not recover from a correction.
+        self.usable = (
+            self.geometry.usable(self.channels).to(self.device)
+            & model.statistics.evolving.flatten()
+        )
         available = int(self.usable.sum())
         self.budget = method.budget or max(1, round(available / 64))
         require(

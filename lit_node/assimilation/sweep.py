@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from lit_node import __version__
 from lit_node.assimilation.method import FREE, Method, Setting
 from lit_node.data.trajectory import Case, fingerprint
 from lit_node.deim.windows import require_window_fits
 from lit_node.errors import require
 from lit_node.evaluation import Evaluation
-from lit_node.files import FORMAT_VERSION, replacing
+from lit_node.files import replacing
 from lit_node.model import Model
 from lit_node.scores import ErrorCurve, Norm
 
@@ -118,7 +119,7 @@ class Sweep:
     def _files(self, case: Case, methods: Sequence[Method]) -> dict[Method, Path]:
         if self.store is None:
             return {}
-        common = hashlib.sha256(f"{FORMAT_VERSION} {self.model.solver} {self.norm}".encode())
+        common = hashlib.sha256(f"{__version__} {self.model.solver} {self.norm}".encode())
         common.update(f"{fingerprint([case.trajectory])} {case.scored_from}".encode())
         for tensor in self.model.dynamics.state_dict().values():
             common.update(tensor.cpu().numpy().tobytes())

@@ -9,8 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from lit_node.data.layout import Layout
-from lit_node.data.trajectory import Trajectory
+from lit_node.data.trajectory import Trajectory, sample_states
+from lit_node.deim.pod import pod
 from lit_node.errors import require
+
+_PATTERNS = 24
 
 
 class Statistics(nn.Module):
@@ -22,6 +25,8 @@ class Statistics(nn.Module):
     mean_field: Tensor
     evolving: Tensor
     interval: Tensor
+    patterns: Tensor
+    pattern_sizes: Tensor
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()
@@ -32,6 +37,10 @@ class Statistics(nn.Module):
         self.register_buffer("evolving", torch.ones(layout.shape, dtype=torch.bool))
         self.register_buffer("interval", torch.ones((), dtype=torch.float64))
 
+        # The leading POD modes of the standardised fluctuation, for assimilation.
+        count = min(_PATTERNS, layout.dof // 16, 2**24 // layout.dof)
+        self.register_buffer("patterns", torch.zeros(count, layout.dof))
+        self.register_buffer("pattern_sizes", torch.zeros(count))
         # Of the inputs, then the time. A network that needs them keeps its own copy.
         self.conditions_mean = torch.zeros(len(layout.input_names) + 1, dtype=torch.float64)
         self.conditions_scale = torch.ones_like(self.conditions_mean)
@@ -89,4 +98,15 @@ class Statistics(nn.Module):
         statistics.conditions_scale = torch.from_numpy(
             np.where(np.ptp(conditions, axis=0), conditions.std(0), 1)
         )
+        statistics.find_patterns(trajectories)
         return statistics
+
+    def find_patterns(self, trajectories: Sequence[Trajectory]) -> None:
+        if len(self.patterns):
+            states = self.fill(
+                sample_states(trajectories, min(200, 2**25 // self.mean_field.numel() + 1))
+            )
+            found = pod((states - self.mean_field) / self.scale, len(self.patterns))
+            count = min(found.significant, len(self.patterns))
+            self.patterns[:count] = found.basis[:, :count].T
+            self.pattern_sizes[:count] = found.singular_values[:count]

@@ -155,6 +155,8 @@ class GlobalGraphNetwork(PodNetwork):
     def calibrate(self, states: Tensor, statistics: Statistics) -> None:
         super().calibrate(states, statistics)
         self.free.copy_(~(self.on_boundary.to(states.device) & (states == states[0]).all(0)))
+        # So that no correction moves a held value either.
+        statistics.evolving &= self.free.bool()
         coefficients, rest = self.split(states)
         self.anchors.copy_(
             coefficients[torch.linspace(0, len(states) - 1, _ANCHORS).round().long()]
