@@ -20,7 +20,7 @@ COMBINATIONS: list[Any] = [
 ]
 CHOICES: dict[str, list[Any]] = {
     "gain": [0.03, 0.1, 0.3, 1.0, 3.0, 10.0],
-    "width": [0.1, 0.15, 0.25, 0.35, 0.5, 0.7, 1.0, 1.5],
+    "width": [0.1, 0.15, 0.25, 0.35, 0.5, 0.7, 1.0, 1.5, 2.5],
     "ridge": [0.001, 0.01, 0.1, 1.0],
     "kde": ["ranked", "sampled"],
     "bandwidth": [0.15, 0.3, 0.5, 1.0, 2.0],
@@ -43,12 +43,19 @@ def tune(sweep: Sweep, cases: list[Any], method: Method, names: list[str]) -> tu
     return method, errors[method]
 
 
-def main(run_dir: Path, noise: float = 0.0, moving: bool = True, budget: int = 64) -> None:
+def main(
+    run_dir: Path,
+    noise: float = 0.0,
+    moving: bool = True,
+    budget: int = 64,
+    only: str | None = None,
+) -> None:
+    """`only` names one policy to tune."""
     run = TrainedRun.open("test", ["--run_dir", str(run_dir), "--data.from_start", "false"])
     data = run.app.datamodule
     sweep = Sweep(run.model, data.norm)
     print("methods:")
-    for policy, spreading in COMBINATIONS:
+    for policy, spreading in (pair for pair in COMBINATIONS if only in (None, pair[0])):
         start = Method(policy, spreading, budget=budget, noise=noise, moving=moving).essence()
         # The paper does not say whether `random` redraws, so it gets the better of the two.
         names = [n for n in CHOICES if n != "moving" or (moving and policy == "random")]
