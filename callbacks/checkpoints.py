@@ -61,7 +61,7 @@ class Checkpoints(Checkpoint):
         if not (trainer.is_global_zero and file.exists()):
             return
         checkpoint, data = read_checkpoint(file), pl_module.data
-        model = restore(checkpoint, [type(pl_module.network)]).to(pl_module.device)
+        model = restore(checkpoint, [pl_module.network_class]).to(pl_module.device)
         checkpoint[KEY]["calibration"] = asdict(calibrate(model, data.splits.train, data.norm))
         AtomicCheckpointIO().save_checkpoint(checkpoint, file)
 

@@ -16,7 +16,7 @@ class NudgedRollout(CaseCallback):
         policies: Where the sensors go; one rollout each.
         spreading: How corrections spread. By default, each policy's own way.
         gain: A correction closes 1 - exp(-gain) of the gap at a sensor.
-        budget: Sensors. By default, one for every 64 values in a state.
+        budget: Sensors. By default, one for every 64 values in a state, up to 256.
         window: Right-hand sides that a policy remembers.
         bandwidth: Of the KDE, in sensor spacings.
         interval: Snapshots from one correction to the next.

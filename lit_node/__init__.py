@@ -21,9 +21,10 @@ _PUBLIC = {
     "UserError": "errors",
     "assimilate": "assimilation.function",
     "deim_points": "deim.points",
+    "diagnose": "deim.function",
     "explain_model": "explanation",
     "load": "runs.checkpoint",
-    "read": "data.readers",
+    "read": "readers",
     "windowed_deim": "deim.windows",
 }
 __all__ = list(_PUBLIC)

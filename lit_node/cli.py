@@ -12,6 +12,7 @@ COMMANDS = {
     "fit": "Train, then test the best checkpoint:  fit --config vortex.yaml [--run_dir DIR]",
     "test": "Score a run:  test --run_dir DIR, or --ckpt_path FILE",
     "predict": "Roll a run's model out, to NetCDF:  predict --run_dir DIR [--horizon T]",
+    "inspect": "Say how a data file is understood:  inspect FILE [reader options]",
     "assimilate": "Compare sensor policies:  assimilate --run_dir DIR [--config SWEEP.yaml]",
     "explain": "Phase portraits, equilibria and broken laws:  explain --run_dir DIR",
     "simulate": "Generate a built-in data set:  simulate --config vortex.yaml [--output FILE.nc]",

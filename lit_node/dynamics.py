@@ -21,6 +21,10 @@ class Dynamics(nn.Module):
     def decode(self, latent: Tensor) -> Tensor:
         return latent
 
+    def revise(self, latent: Tensor, state: Tensor) -> Tensor:
+        """`encode`, keeping whatever of `latent` a state does not show."""
+        return self.encode(state)
+
     def decode_rate(self, rate: Tensor) -> Tensor:
         """d state / dt from d latent / dt: the linear part of `decode`."""
         return self.decode(rate)
@@ -34,21 +38,31 @@ class Dynamics(nn.Module):
 
 
 class NeuralDynamics(Dynamics):
-    """A network on states and rates that the training data's statistics scale to order one."""
+    """A network on states and rates that the training data's statistics scale to order one.
 
-    def __init__(self, network: Network, statistics: Statistics) -> None:
+    `hidden` more channels start at zero and are never seen.
+    """
+
+    def __init__(self, network: Network, statistics: Statistics, hidden: int = 0) -> None:
         super().__init__()
-        self.network, self.statistics = network, statistics
+        self.network, self.statistics, self.hidden = network, statistics, hidden
+
+    def visible(self, latent: Tensor) -> Tensor:
+        return latent[..., : -self.hidden] if self.hidden else latent
 
     def encode(self, state: Tensor) -> Tensor:
         statistics = self.statistics
-        return ((state - statistics.mean) / statistics.scale).to(statistics.rate_scale.dtype)
+        latent = ((state - statistics.mean) / statistics.scale).to(statistics.rate_scale.dtype)
+        return nn.functional.pad(latent, (0, self.hidden)) if self.hidden else latent
+
+    def revise(self, latent: Tensor, state: Tensor) -> Tensor:
+        return torch.cat([self.visible(self.encode(state)), latent[..., state.shape[-1] :]], -1)
 
     def decode(self, latent: Tensor) -> Tensor:
-        return torch.addcmul(self.statistics.mean, latent, self.statistics.scale)
+        return torch.addcmul(self.statistics.mean, self.visible(latent), self.statistics.scale)
 
     def decode_rate(self, rate: Tensor) -> Tensor:
-        return rate * self.statistics.scale
+        return self.visible(rate) * self.statistics.scale
 
     def rhs(self, latent: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
         return self.bind()(latent, time, inputs)
@@ -56,5 +70,10 @@ class NeuralDynamics(Dynamics):
     def bind(self) -> VectorField:
         network = self.network.bind()
         # Constant channels and points outside the domain stay as they are.
-        speed = self.statistics.rate_scale * self.statistics.evolving
+        buffers = (
+            self.statistics.padded(self.hidden)
+            if self.hidden
+            else dict(self.statistics.named_buffers())
+        )
+        speed = buffers["rate_scale"] * buffers["evolving"]
         return lambda latent, time, inputs: network(latent, time, inputs) * speed

@@ -7,6 +7,10 @@ from torch import Tensor
 def central_rate(states: Tensor, times: Tensor) -> Tensor:
     """The slope, at the middle snapshot, of the polynomial through (sample, snapshot, ...)."""
     count = times.shape[1]
+    # A padded segment repeats its last time. Any distinct ones will do, as it is not observed.
+    times = torch.where(
+        (times.diff() > 0).all(1, keepdim=True), times, torch.arange(count).to(times)
+    )
     span = times[:, -1:] - times[:, :1]
     offsets = (times - times[:, count // 2, None]) / span
     powers = offsets[:, None] ** torch.arange(count, device=times.device)[:, None]

@@ -119,7 +119,7 @@ class Model:
             latent = parked(latent, latent.abs().reshape(count, -1).amax(1) < limit)
             decoded = dynamics.decode(latent)
             if correct and index and (corrected := correct(index, decoded, flags)) is not None:
-                latent = dynamics.encode(corrected)
+                latent = dynamics.revise(latent, corrected)
                 decoded = dynamics.decode(latent)
             rate = field(latent, now, held)
             latent = parked(latent, rate.reshape(count, -1).sum(1).isfinite())

@@ -6,12 +6,14 @@ from typing import Any, Literal
 
 import lightning
 import numpy as np
+import psutil
 import torch
 import torchmetrics
-from torch import Tensor
+from torch import Tensor, nn
 
 from lit_node.assimilation.method import FREE
 from lit_node.data.datamodule import DataModule
+from lit_node.data.noise import steps_above_noise
 from lit_node.data.segments import Batch
 from lit_node.data.statistics import Statistics
 from lit_node.dynamics import NeuralDynamics
@@ -21,11 +23,14 @@ from lit_node.integrate import TABLEAUS, Solver, choose_substeps
 from lit_node.losses import central_rate, mean_square
 from lit_node.model import Calibration, Model
 from lit_node.networks import Network, SpectralNetwork
+from lit_node.networks.foreign import Foreign
 from lit_node.optimizer import Soap
 from lit_node.replay import ReplayPool
 from lit_node.runs import checkpoint as checkpoints
 
 _STENCIL = 5
+# The training mean stands in for what is missing, so only a little may be.
+_COMPLETE = 0.99
 _WARM_UP_STEPS = 50
 
 
@@ -33,7 +38,7 @@ class NeuralODE(lightning.LightningModule):
     """Trains a network as the right-hand side of an ODE.
 
     Args:
-        network: The right-hand side. By default, a SpectralNetwork.
+        network: The right-hand side. By default, a SpectralNetwork. Any torch module will do.
         scaling: Standardise states and rates by the training split.
         solver: euler, ssprk3 or rk4; torchdiffeq's dopri5, dopri8, bosh3, fehlberg2 or
             adaptive_heun; or its fixed-step methods, such as torchdiffeq.rk4 (the 3/8 rule).
@@ -44,7 +49,8 @@ class NeuralODE(lightning.LightningModule):
         adjoint: Find gradients by torchdiffeq's adjoint method.
         checkpointing: Recompute each interval's activations in the backward pass, to save memory.
         derivative_epochs: First match the network to time differences, for this many epochs.
-        rollout_length: Intervals per training segment, after that.
+        rollout_length: Intervals per training segment, after that. null takes as many as the
+            change needs to stand out from the noise.
         ramp_epochs: Epochs over which the length grows from 1 to rollout_length.
         loss: mse is the paper's mean squared error. rmse is the root of that, per elapsed time
             and with the network's side loss; it keeps pulling as the error gets small.
@@ -56,11 +62,13 @@ class NeuralODE(lightning.LightningModule):
         replay_reset: The chance, at each use, that such a state goes back to the truth.
         replay_pull: The share of its drift that such a state should lose per interval. 1 asks
             for the truth at once, which few networks can do.
+        hidden_states: Unobserved variables, which start at 0. Training then rolls whole
+            trajectories out from their starts.
     """
 
     def __init__(
         self,
-        network: Network | None = None,
+        network: nn.Module | None = None,
         scaling: bool = True,
         solver: str = "ssprk3",
         substeps: int | None = None,
@@ -69,7 +77,7 @@ class NeuralODE(lightning.LightningModule):
         adjoint: bool = False,
         checkpointing: bool = False,
         derivative_epochs: int = 8,
-        rollout_length: int = 1,
+        rollout_length: int | None = 1,
         ramp_epochs: int = 0,
         loss: Literal["mse", "rmse"] = "rmse",
         optimizer: Literal["soap", "adam"] = "soap",
@@ -79,11 +87,12 @@ class NeuralODE(lightning.LightningModule):
         replay: int = 0,
         replay_reset: float = 0.02,
         replay_pull: float = 0.05,
+        hidden_states: int = 0,
     ) -> None:
         super().__init__()
         require_at_least(1, substeps=substeps, rollout_length=rollout_length)
         require_at_least(0, derivative_epochs=derivative_epochs, ramp_epochs=ramp_epochs)
-        require_at_least(0, replay=replay, replay_reset=replay_reset)
+        require_at_least(0, replay=replay, replay_reset=replay_reset, hidden_states=hidden_states)
         require_positive(learning_rate=learning_rate, clip=clip)
         require(
             not (adjoint and solver in TABLEAUS),
@@ -91,10 +100,13 @@ class NeuralODE(lightning.LightningModule):
         )
         require(not (adjoint and checkpointing), "Choose adjoint or checkpointing, not both.")
         # Held in a tuple until `dynamics` owns it, so that its weights have one name.
-        self._unbuilt = (network or SpectralNetwork(),)
+        network = SpectralNetwork() if network is None else network
+        self._unbuilt = (network if isinstance(network, Network) else Foreign(network),)
         self.solver, self.substeps = Solver(solver, rtol=rtol, atol=atol), substeps
         self.scaling, self.adjoint, self.checkpointing = scaling, adjoint, checkpointing
-        self.derivative_epochs, self.ramp_epochs = derivative_epochs, ramp_epochs
+        # Time differences say nothing of hidden states.
+        self.derivative_epochs = 0 if hidden_states else derivative_epochs
+        self.hidden_states, self.ramp_epochs = hidden_states, ramp_epochs
         self.rollout_length, self.loss, self.clip = rollout_length, loss, clip
         self.optimizer, self.learning_rate, self.schedule = optimizer, learning_rate, schedule
         self.pool = ReplayPool(replay, replay_reset, replay_pull) if replay else None
@@ -108,6 +120,10 @@ class NeuralODE(lightning.LightningModule):
     @property
     def network(self) -> Network:
         return self.dynamics.network if hasattr(self, "dynamics") else self._unbuilt[0]
+
+    @property
+    def network_class(self) -> type:
+        return type(self.network.module if isinstance(self.network, Foreign) else self.network)
 
     @property
     def model(self) -> Model:
@@ -128,20 +144,62 @@ class NeuralODE(lightning.LightningModule):
     def prepare(self, data: DataModule) -> None:
         """Build the network for this data, and scale it by the training split."""
         self.data = data
+        # A rollout from the middle of a trajectory would not know the hidden states.
+        data.from_start = data.from_start or bool(self.hidden_states)
         if hasattr(self, "dynamics"):
             self.layout.require_same(data.trajectories[0].layout, "the model", "The data")
             return
         train, network = data.segments.trajectories, self.network
         self.layout = train[0].layout
-        network.build(self.layout)
-        self.dynamics = NeuralDynamics(network, Statistics.of(train))
+        require(
+            network.takes_inputs or not self.layout.input_names,
+            f"{type(network).__name__} takes no known inputs. Drop them, or use another network.",
+        )
+        network.build(self.layout.with_hidden(self.hidden_states))
+        self.dynamics = NeuralDynamics(network, Statistics.of(train), self.hidden_states)
         if not self.scaling:
             self.dynamics.statistics.drop_scaling()
         with torch.no_grad():
             sample = self._encode(self._training_sample(400).states[:, 0])
             network.calibrate(sample, self.dynamics.statistics)
         self._set_step(float(self.dynamics.statistics.interval))
-        self.data.segments.draw(1, self.rollout_length + 1, np.random.default_rng(0))
+        longest = int(data.segments.lengths.max()) - 1
+        needed = (
+            longest if self.hidden_states else steps_above_noise(train, self.dynamics.statistics)
+        )
+        self._length = self.rollout_length or max(
+            1, min(needed, longest if self.hidden_states else longest // 2, 500)
+        )
+        self._require_memory()
+        self.data.segments.draw(1, self._length + 1, np.random.default_rng(0))
+
+    def _require_memory(self) -> None:
+        """Count what one call keeps for the backward pass, and refuse a step that cannot fit."""
+        kept, batch = [], self._training_sample(1)
+        inputs = None if batch.inputs is None else batch.inputs[:1, 0]
+        latent, field = self._encode(batch.states[:1, 0]).requires_grad_(), self.dynamics.bind()
+
+        def keep(tensor: Tensor) -> Tensor:
+            kept.append(tensor.nbytes if tensor.grad_fn and not tensor.is_sparse_csr else 0)
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            field(latent, batch.times[:1, 0], inputs)
+        intervals = 1 if self.checkpointing or self.adjoint else self._length
+        stages = len(TABLEAUS[self.solver.method].weights) if self.solver.method in TABLEAUS else 4
+        size = self.data.batch_size * (
+            sum(kept) * stages * intervals * (self.substeps or 1) + 4 * latent.nbytes * self._length
+        )
+        room = (
+            torch.cuda.mem_get_info()[1]
+            if torch.cuda.is_available()
+            else psutil.virtual_memory().total
+        )
+        require(
+            size < 1.5 * room,
+            f"A training step would need about {size / 1e9:.0f} GB, and there are {room / 1e9:.0f}. Lower "
+            "--data.batch_size or --model.rollout_length, or set --model.checkpointing true.",
+        )
 
     def _set_step(self, step: float | None) -> None:
         if self.substeps:
@@ -160,7 +218,7 @@ class NeuralODE(lightning.LightningModule):
         if epoch < 0:
             return min(_STENCIL, int(self.data.segments.lengths.max()))
         return 1 + round(
-            self.rollout_length ** min(1, epoch / self.ramp_epochs if self.ramp_epochs else 1)
+            self._length ** min(1, epoch / self.ramp_epochs if self.ramp_epochs else 1)
         )
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
@@ -187,7 +245,7 @@ class NeuralODE(lightning.LightningModule):
         inputs = None if batch.inputs is None else batch.inputs[:, middle]
         rate = self.dynamics.rhs(latents[:, middle], batch.times[:, middle], inputs)
         misses = (rate - central_rate(latents, batch.times)) / self.dynamics.statistics.rate_scale
-        return mean_square(misses, batch.observed.all(1))
+        return mean_square(misses, batch.observed.all(1) & self._sound(batch, middle))
 
     def rollout_loss(self, batch: Batch) -> Tensor:
         """The DEIM paper's Eq. 11, as a mean over points."""
@@ -205,11 +263,18 @@ class NeuralODE(lightning.LightningModule):
         if self.pool:
             self.pool.store(slots, batch, predicted[:, -1], truth[:, -1])
             misses = misses - self.pool.forgiven(start - truth[:, 0], misses.shape[1])
+        misses = self.dynamics.visible(misses)
         if self.loss == "rmse":
             elapsed = (batch.times[:, 1:] - batch.times[:, :1]).mean(1).to(misses.dtype)
             elapsed = elapsed.reshape(-1, *[1] * (misses.ndim - 1))
-            misses = misses / (elapsed * self.dynamics.statistics.rate_scale)
-        return mean_square(misses, batch.observed[:, 1:])
+            misses = misses / (elapsed.clamp(min=1e-30) * self.dynamics.statistics.rate_scale)
+        return mean_square(misses, batch.observed[:, 1:] & self._sound(batch, 0)[:, None])
+
+    def _sound(self, batch: Batch, snapshot: int) -> Tensor:
+        """Whether each sample's state is complete enough to start from, shaped to broadcast."""
+        seen = batch.observed[:, snapshot] | ~self.dynamics.statistics.evolving
+        sound = seen.flatten(1).float().mean(1) > _COMPLETE
+        return (sound | ~sound.any()).reshape(-1, *[1] * (seen.ndim - 1))
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         norm = torch.nn.utils.clip_grad_norm_(self.parameters(), self.clip or math.inf)

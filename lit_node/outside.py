@@ -1,6 +1,5 @@
 """A right-hand side from elsewhere, as a model."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,10 +11,12 @@ from lit_node.arrays import like, to_tensor
 from lit_node.data.geometry import Geometry, Grid
 from lit_node.data.layout import Layout
 from lit_node.data.statistics import Statistics
+from lit_node.data.trajectory import Case, Trajectory
 from lit_node.dynamics import Dynamics
 from lit_node.errors import require, require_at_least
 from lit_node.integrate import Solver
 from lit_node.model import Model
+from lit_node.signatures import takes
 
 
 class FunctionDynamics(Dynamics):
@@ -24,28 +25,20 @@ class FunctionDynamics(Dynamics):
 
     def __init__(self, function: Callable[..., Any], example: Any, batched: bool) -> None:
         super().__init__()
+        # A module wants tensors of its own type, whatever the data is held in.
+        if isinstance(function, nn.Module):
+            example = next(function.parameters(), to_tensor(example)).detach()
         self.function, self.example, self.batched = function, example, batched
         self.dtype = to_tensor(example).dtype
-        signature = inspect.signature(
-            function.forward if isinstance(function, nn.Module) else function
-        )
-        needed = [
-            name
-            for name, each in signature.parameters.items()
-            if each.default is each.empty
-            and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-        ]
-        self.takes_time = len(needed) > 1
-        self.time_first = self.takes_time and needed[0].strip("_") in ("t", "time", "")
+        self.order = takes(function)
 
     def _call(self, state: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
-        arguments = [like(self.example, state.to(self.dtype))]
-        if self.takes_time:
-            now = time.to(self.dtype) if isinstance(self.example, Tensor) else float(time)
-            arguments.insert(0 if self.time_first else 1, now)
-        if inputs is not None:
-            arguments.append(like(self.example, inputs.to(self.dtype)))
-        rate = to_tensor(self.function(*arguments))
+        given = {
+            "state": like(self.example, state.to(self.dtype)),
+            "time": time.to(self.dtype) if isinstance(self.example, Tensor) else float(time),
+            "inputs": None if inputs is None else like(self.example, inputs.to(self.dtype)),
+        }
+        rate = to_tensor(self.function(*(given[name] for name in self.order)))
         require(
             rate.shape == state.shape,
             f"The right-hand side turned a state of shape {tuple(state.shape)} into "
@@ -54,7 +47,7 @@ class FunctionDynamics(Dynamics):
         return rate.to(state)
 
     def rhs(self, latent: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
-        if self.batched and not (self.takes_time and (time != time[0]).any()):
+        if self.batched and not ("time" in self.order and (time != time[0]).any()):
             return self._call(latent, time[0], inputs)
         rows = [slice(row, row + 1) if self.batched else row for row in range(len(latent))]
         rates = [
@@ -93,3 +86,28 @@ def wrap(
         rate = to_tensor(model.rhs(state, times[0], inputs)).reshape(-1, channels)
     statistics.rate_scale.copy_(rate.square().nanmean(0).sqrt())
     return model
+
+
+def model_and_case(
+    rhs: Model | Callable[..., Any],
+    truth: Any,
+    times: Any,
+    initial: Any,
+    geometry: Geometry | None,
+    solver: str,
+    substeps: int,
+    batched: bool,
+) -> tuple[Model, Case, Tensor]:
+    """Arrays and a function as the numerics take them, and the state to start from."""
+    values, clock = to_tensor(truth).detach().cpu(), to_tensor(times).double().cpu().numpy()
+    require(
+        clock.shape == values.shape[:1] and len(clock) > 1 and (np.diff(clock) > 0).all(),
+        f"times must increase, with one for each of the truth's {len(values)} snapshots.",
+    )
+    start = values[0] if initial is None else to_tensor(initial).detach().cpu()
+    model = rhs
+    if not isinstance(model, Model):
+        model = wrap(model, like(truth, start), clock, geometry, solver, substeps, batched)
+    for state in (values[0], start):
+        model.checked(state)
+    return model, Case(Trajectory("truth", clock, values.numpy(), model.layout), "test"), start

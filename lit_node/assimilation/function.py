@@ -8,14 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_node.arrays import like, to_tensor
+from lit_node.arrays import like
 from lit_node.assimilation.method import Method
 from lit_node.data.geometry import Geometry
-from lit_node.data.trajectory import Case, Trajectory
-from lit_node.errors import require
 from lit_node.evaluation import Evaluation, Frame
 from lit_node.model import Model
-from lit_node.outside import wrap
+from lit_node.outside import model_and_case
 
 
 @dataclass(frozen=True)
@@ -53,17 +51,10 @@ def assimilate(
         **method: policy, spreading, gain, budget and the other settings of `Method`. For a
             function, `noise` is in the data's own units.
     """
-    values, clock = to_tensor(truth).detach().cpu(), to_tensor(times).double().cpu().numpy()
-    require(
-        clock.shape == values.shape[:1] and len(clock) > 1 and (np.diff(clock) > 0).all(),
-        f"times must increase, with one for each of the truth's {len(values)} snapshots.",
+    model, case, start = model_and_case(
+        rhs, truth, times, initial, geometry, solver, substeps, batched
     )
-    start = values[0] if initial is None else to_tensor(initial).detach().cpu()
-    model = rhs
-    if not isinstance(model, Model):
-        model = wrap(model, like(truth, start), clock, geometry, solver, substeps, batched)
-    for state in (values[0], start):
-        model.checked(state)
+    values, clock = torch.from_numpy(case.trajectory.states[:]), case.trajectory.times
     states = torch.full_like(values, torch.nan)
     sensors: list[Any] = [None] * len(clock)
 
@@ -72,7 +63,6 @@ def assimilate(
             states[index] = frame.state
             sensors[index] = None if frame.sensors is None else like(truth, frame.sensors)
 
-    case = Case(Trajectory("truth", clock, values.numpy(), model.layout), "test")
     evaluation = Evaluation(
         model, case, "relative_l2", {"it": Method(**method)}, [keep], start
     ).run()

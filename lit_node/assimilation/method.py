@@ -26,7 +26,7 @@ class Method:
             policy and none for the others.
         gain: The paper's gamma times the snapshot interval. A correction closes 1 - exp(-gain)
             of the gap at a sensor. The EnKF has no use for it.
-        budget: Sensors. By default, one for every 64 values in a state.
+        budget: Sensors. By default, one for every 64 values in a state, up to 256.
         window: Right-hand sides that a policy remembers. DEIM takes as many modes.
         bandwidth: Of the KDE.
         kde: Whether to take the densest points or to draw them from the density.
@@ -135,7 +135,7 @@ class Setting:
             & model.statistics.evolving.flatten()
         )
         available = int(self.usable.sum())
-        self.budget = method.budget or max(1, round(available / 64))
+        self.budget = method.budget or min(256, max(1, round(available / 64)))
         require(
             self.budget <= available,
             f"The budget of {self.budget} sensors is above the {available} values that can be "

@@ -5,14 +5,16 @@ from dataclasses import fields
 from typing import Any, Literal
 
 import numpy as np
+import torch
 from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.loggers import WandbLogger
 
-from lit_node.assimilation.method import Method
+from lit_node.assimilation.method import Method, Setting
 from lit_node.assimilation.sweep import Outcome, Sweep, expand, grouped
 from lit_node.commands.trained import TrainedRun, logging_to
 from lit_node.data.trajectory import Case
 from lit_node.errors import require
+from lit_node.evaluation import fixed_sensors
 from lit_node.files import save_figure, write_table
 from lit_node.plots.sweeps import sweep_curves
 from lit_node.scores import NORM_LABELS
@@ -54,6 +56,7 @@ def assimilate(options: list[str]) -> None:
     outcomes = list(track(results, "Rollouts", len(cases) * len(methods)))
     rows, groups = [each.row() for each in outcomes], grouped(outcomes)
     write_table(folder.path / "assimilation.csv", rows)
+    write_table(folder.path / "sensors.csv", _recommended(run, cases[0], methods[-1].budget))
     with logging_to(folder, run.app) as loggers:
         files = {name: folder.figure(f"assimilation_{name}") for name in groups}
         for name, file in files.items():
@@ -70,7 +73,24 @@ def assimilate(options: list[str]) -> None:
             for label in groups[cases[0].name]
         ],
     )
-    say(f"Wrote {folder.path / 'assimilation.csv'}, and curves in figures/")
+    say(f"Wrote {folder.path / 'assimilation.csv'}, sensors.csv and curves in figures/")
+
+
+@torch.no_grad()
+def _recommended(run: TrainedRun, case: Case, budget: int | None) -> list[dict[str, Any]]:
+    """Where `adaptive` would fix its sensors for this case. It sees the model alone."""
+    model, trajectory = run.model, case.trajectory
+    setting = Setting(Method(budget=budget, moving=False), model)
+    inputs = None if trajectory.inputs is None else torch.tensor(trajectory.inputs)
+    start, times = torch.from_numpy(trajectory.states[0]), torch.tensor(trajectory.times)
+    layout, rows = model.layout, []
+    for sensor in fixed_sensors(model, [setting], start, times, inputs)[0].tolist():
+        point, channel = divmod(sensor, layout.channels)
+        place = dict(
+            zip(layout.geometry.axis_names, layout.geometry.points[point].tolist(), strict=True)
+        )
+        rows.append({**place, "variable": layout.names[channel], "index": sensor})
+    return rows
 
 
 def _defaults(

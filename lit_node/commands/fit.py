@@ -76,7 +76,7 @@ def _train_and_test(app: App, folder: RunFolder, leader: bool) -> None:
             return
         trainer.strategy.barrier()
         best = checkpoints.read_checkpoint(folder.best)
-        app.model.adopt(checkpoints.restore(best, [type(app.model.network)]))
+        app.model.adopt(checkpoints.restore(best, [app.model.network_class]))
         if leader:
             say(f"Testing the best checkpoint, from epoch {best['epoch'] + 1}")
         trainer.test(app.model, datamodule=data, verbose=False)

@@ -10,16 +10,18 @@ import torch
 from lightning.pytorch.cli import LightningArgumentParser
 from torch import Tensor
 
+from lit_node.assimilation.measurements import MeasuredCorrection, read_measurements
+from lit_node.assimilation.method import Method
 from lit_node.commands.trained import TrainedRun
-from lit_node.data.initial import read_initial_state
 from lit_node.data.layout import Layout
 from lit_node.data.mesh import Mesh
 from lit_node.data.paraview import write_pvd
-from lit_node.data.readers import read
 from lit_node.data.trajectory import Trajectory
 from lit_node.data.writer import creating, write_states
 from lit_node.errors import require, require_positive
-from lit_node.terminal import say, track
+from lit_node.readers import read
+from lit_node.readers.initial import read_initial_state
+from lit_node.terminal import print_table, say, track
 from lit_node.trust import Signs, Verdict
 
 _DEFAULT_SNAPSHOTS = 100
@@ -34,6 +36,8 @@ def _add_options(parser: LightningArgumentParser) -> None:
     add("--horizon", type=float, help="How long. Default: as the data, or 100 snapshots.")
     add("--interval", type=float, help="Time between saved states. Default: as in training.")
     add("--inputs", type=list[float] | None, help="Constant inputs. Default: the case's own.")
+    add("--sensors", type=str, help="A table of readings: time, position, variable, value.")
+    add("--hold_back", type=float, default=0.2, help="The share of sensors kept for scoring.")
     add("--output", type=str, help="Default: predictions.nc in the run folder.")
 
 
@@ -46,18 +50,24 @@ def predict(options: list[str]) -> None:
         source, settings["horizon"], settings["interval"], float(model.statistics.interval)
     )
     output = Path(settings["output"] or run.folder.path / "predictions.nc").expanduser()
-    for given in filter(None, (settings["initial_state"], settings["data"]["path"])):
+    for given in filter(
+        None, (settings["initial_state"], settings["sensors"], settings["data"]["path"])
+    ):
         require(
             output.resolve() != Path(given).expanduser().resolve(),
             f"{output} is also an input. Give another --output.",
         )
     inputs = _inputs(model.layout, source, times, settings["inputs"])
+    measured = _measured(run, times) if settings["sensors"] else None
     first, signs = torch.from_numpy(source.states[0]), Signs(model, times)
 
     with torch.no_grad(), creating(output, model.layout, times, {}, first.numpy().dtype) as file:
 
         def states() -> Iterator[Tensor]:
-            for step in model.stream(first[None], torch.tensor(times), inputs):
+            batch = first.expand(2 if measured else 1, *first.shape)
+            for step in model.stream(batch, torch.tensor(times), inputs, measured):
+                if measured:
+                    measured.see(step.index, step.states, step.rates)
                 if not step.alive[0]:
                     file.blow_up_time = times[step.index]
                     say(f"The rollout blew up at t = {times[step.index]:g}; later states are NaN.")
@@ -66,7 +76,10 @@ def predict(options: list[str]) -> None:
                 yield model.masked(step.states[0])
 
         write_states(file, model.layout, track(states(), "Rolling out", len(times)))
-        _warn(file, signs.verdict())
+        if measured:
+            _report(run, measured)
+        else:
+            _warn(file, signs.verdict())
     if isinstance(model.layout.geometry, Mesh):
         write_pvd(output.with_suffix(".pvd"), read(output)[0])
         say(f"For ParaView: {output.with_suffix('.pvd')}")
@@ -82,6 +95,40 @@ def _inputs(
         f"This model takes the inputs {list(layout.input_names)}. Give as many with --inputs.",
     )
     return None if values is None else torch.tensor(values)
+
+
+def _measured(run: TrainedRun, times: np.ndarray) -> MeasuredCorrection:
+    settings, nudging = run.app.config, run.app.config["nudging"]
+    readings = read_measurements(Path(settings["sensors"]).expanduser(), run.model.layout)
+    # Real sensors stay put, so their news must reach further than a moving one's.
+    spreading = nudging["spreading"] or "optimal"
+    width = 0.7 if spreading == "optimal" else None
+    method = Method(
+        "adaptive",
+        spreading,
+        nudging["gain"],
+        window=nudging["window"],
+        width=width,
+        noise=nudging["noise"],
+    )
+    return MeasuredCorrection(run.model, readings, times, method, settings["hold_back"])
+
+
+def _report(run: TrainedRun, measured: MeasuredCorrection) -> None:
+    scores = measured.scores()
+    run.folder.update_summary(held_back=scores)
+    if outside := int((~measured.within).sum()):
+        say(f"{outside} readings lie outside the rollout's times, and were not used.")
+    rows = [
+        [k, str(s["readings"]), f"{s['free']:.4g}", f"{s['corrected']:.4g}"]
+        for k, s in scores.items()
+    ]
+    if rows:
+        print_table(
+            "RMS miss of the held-back readings",
+            ["variable", "readings", "free", "corrected"],
+            rows,
+        )
 
 
 def _warn(file: Any, verdict: Verdict | None) -> None:

@@ -53,7 +53,7 @@ class TrainedRun:
     def model(self) -> Model:
         """With the solver that the options ask for, on the device that they ask for."""
         module = self.app.model
-        model = checkpoints.restore(self.checkpoint, [type(module.network)])
+        model = checkpoints.restore(self.checkpoint, [module.network_class])
         trained: Any = model.dynamics.network
         require(
             type(trained) is type(module.network)
@@ -77,6 +77,7 @@ class TrainedRun:
     def data(self) -> DataModule:
         """A file that is not the one that trained is not split: all of it is new to the model."""
         data = self.app.datamodule
+        data.from_start = data.from_start or bool(self.app.model.hidden_states)
         self.model.layout.require_same(data.trajectories[0].layout, "the model", "The data")
         try:
             same = data.splits.fingerprint() == self.checkpoint[checkpoints.KEY]["fingerprint"]

@@ -7,10 +7,10 @@ from typing import Any, Literal
 import lightning
 from torch.utils.data import DataLoader
 
-from lit_node.data.readers import read
 from lit_node.data.segments import Segments, SegmentSampler
 from lit_node.data.trajectory import Case, Splits, Trajectory, split_trajectories
 from lit_node.errors import UserError, require_at_least
+from lit_node.readers import read
 from lit_node.scores import Norm
 from lit_node.simulators import Simulator
 
@@ -19,11 +19,13 @@ class DataModule(lightning.LightningDataModule):
     """Trajectories from a file or from a built-in simulator.
 
     Args:
-        path: A gridded NetCDF file. It takes the place of the simulator.
+        path: A table, grid or mesh file, or a folder or pattern of them. It takes the place of the simulator.
         simulator: A built-in data set, generated on first use.
-        time: The file's time coordinate.
+        time: The column or key of the times.
         variables: The file's variables that make up the state.
-        series: The file's dimension that runs over trajectories.
+        series: The column or dimension that names the trajectory.
+        inputs: Known forcing or constants.
+        axes: The axis order of a bare array, by coordinate key, such as [x,t].
         periodic: The file's axes that wrap; [] for none.
         split: How a file is split 70/15/15. auto is by trajectory if there are five or more.
         from_start: Roll out from a trajectory's first state, though only a later part is scored.
@@ -35,9 +37,11 @@ class DataModule(lightning.LightningDataModule):
         self,
         path: str | None = None,
         simulator: Simulator | None = None,
-        time: str | None = None,
-        variables: list[str] | None = None,
-        series: str | None = None,
+        time: str | int | None = None,
+        variables: list[str | int] | None = None,
+        series: str | int | None = None,
+        inputs: list[str | int] | None = None,
+        axes: list[str] | None = None,
         periodic: list[str] | None = None,
         split: Literal["auto", "time", "trajectory"] = "auto",
         from_start: bool = False,
@@ -51,6 +55,8 @@ class DataModule(lightning.LightningDataModule):
             "time": time,
             "variables": variables,
             "series": series,
+            "inputs": inputs,
+            "axes": axes,
             "periodic": periodic,
         }
         self.split, self.from_start = split, from_start
@@ -64,7 +70,7 @@ class DataModule(lightning.LightningDataModule):
             return read(Path(self.path), **self.reader_options)
         if self.simulator:
             return self.simulator.trajectories()
-        raise UserError("No data. Give --data.path FILE.nc, or a config such as vortex.yaml.")
+        raise UserError("No data. Give --data.path FILE, or a config such as vortex.yaml.")
 
     @cached_property
     def splits(self) -> Splits:
@@ -97,6 +103,7 @@ class DataModule(lightning.LightningDataModule):
             module.seed,
             trainer.global_rank,
             trainer.world_size,
+            from_first=bool(module.hidden_states),
         )
         return DataLoader(self.segments, batch_size=None, sampler=sampler, collate_fn=_unchanged)
 

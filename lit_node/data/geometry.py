@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
@@ -63,6 +64,17 @@ class Geometry:
         for axis, period in enumerate(self.periods):
             total += _offsets(points[first, axis], points[second, axis], period).square()
         return total
+
+    def nearest(self, places: np.ndarray) -> np.ndarray:
+        """The nearest point of the domain to each place, or -1 if it is over two cells away."""
+        inside, places = self.mask.nonzero()[:, 0].numpy(), places.copy()
+        for axis, period in enumerate(self.periods):
+            if period:
+                middle = float(self.points[:, axis].min() + self.points[:, axis].max()) / 2
+                places[:, axis] -= period * np.round((places[:, axis] - middle) / period)
+        distances, found = _kd_tree(self.points[inside]).query(np.nan_to_num(places, nan=1e30))
+        points = inside[found.clip(max=len(inside) - 1)]
+        return np.where(distances < 2 * self.weights.numpy()[points] ** (1 / self.ndim), points, -1)
 
     def kernel(self, centres: Tensor, width: float) -> Tensor:
         """Gaussians about the points `centres`, at every point: (centre, point)."""

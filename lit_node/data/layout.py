@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -33,6 +33,9 @@ class Layout:
     @property
     def dof(self) -> int:
         return self.geometry.size * self.channels
+
+    def with_hidden(self, count: int) -> Layout:
+        return replace(self, names=(*self.names, *(f"hidden_{n + 1}" for n in range(count))))
 
     def label(self, name: str) -> str:
         return f"{name} [{self.units[name]}]" if name in self.units else name

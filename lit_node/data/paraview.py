@@ -17,14 +17,14 @@ def write_pvd(path: Path, trajectory: Trajectory) -> None:
     assert isinstance(mesh, Mesh)
     folder.mkdir(exist_ok=True)
     points, cells = (
-        np.pad(mesh.points.numpy(), ((0, 0), (0, 1))),
-        [("triangle", mesh.cells.numpy())],
+        np.pad(mesh.points.numpy(), ((0, 0), (0, 3 - mesh.ndim))),
+        [("triangle" if mesh.ndim == 2 else "tetra", mesh.cells.numpy())],
     )
     root = ElementTree.Element("VTKFile", type="Collection", version="0.1")
     collection = ElementTree.SubElement(root, "Collection")
     for row, state in enumerate(trajectory.snapshots()):
         fields = dict(zip(trajectory.names, state.numpy().T, strict=True))
-        if {"u", "v"} <= set(fields):
+        if {"u", "v"} <= set(fields) and mesh.ndim == 2:
             fields.setdefault("velocity", np.stack([fields["u"], fields["v"], 0 * fields["u"]], 1))
         file = f"{folder.name}/{row:06d}.vtu"
         meshio.vtu.write(path.parent / file, meshio.Mesh(points, cells, fields), compression=None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -38,14 +38,16 @@ class Segments(torch.utils.data.Dataset):
             trajectories = [replace(each, states=each.states[:]) for each in trajectories]
         self.trajectories = trajectories
 
-    def draw(self, count: int, snapshots: int, generator: np.random.Generator) -> np.ndarray:
-        """Origins, with every possible segment equally likely."""
-        starts = (self.lengths - snapshots + 1).clip(min=0)
+    def draw(
+        self, count: int, snapshots: int, generator: np.random.Generator, from_first: bool = False
+    ) -> np.ndarray:
+        """Origins, with every possible segment equally likely. A short trajectory is one segment."""
         require(
-            starts.any(),
+            snapshots <= self.lengths.max(),
             f"A segment of {snapshots} snapshots does not fit in the training split, whose longest "
             f"trajectory has {self.lengths.max()}. Lower --model.rollout_length.",
         )
+        starts = (self.lengths - snapshots + 1).clip(1, 1 if from_first else None)
         return _origins(generator.integers(starts.sum(), size=count), starts)
 
     def spread(self, count: int) -> Batch:
@@ -56,13 +58,24 @@ class Segments(torch.utils.data.Dataset):
     def __getitem__(self, request: Request) -> Batch:
         origins, snapshots = request
         parts = [self.trajectories[i].between(start, start + snapshots) for i, start in origins]
-        states = torch.from_numpy(np.stack([part.states[:] for part in parts]))
-        inputs = [part.inputs for part in parts if part.inputs is not None]
+
+        def stacked(arrays: list[Any]) -> Tensor:
+            """A short segment stands still at its last time."""
+            rows = np.arange(snapshots)
+            return torch.from_numpy(
+                np.stack([each[:][rows.clip(max=len(each) - 1)] for each in arrays])
+            )
+
+        states = stacked([part.states for part in parts])
+        observed = ~states.isnan()
+        for sample, part in enumerate(parts):
+            observed[sample, len(part) :] = False
+        inputs = None if parts[0].inputs is None else stacked([part.inputs for part in parts])
         return Batch(
             states,
-            torch.from_numpy(np.stack([part.times for part in parts])),
-            ~states.isnan(),
-            torch.from_numpy(np.stack(inputs)) if inputs else None,
+            stacked([part.times for part in parts]),
+            observed,
+            inputs,
             torch.from_numpy(origins),
         )
 
@@ -89,8 +102,9 @@ class SegmentSampler(torch.utils.data.Sampler):
         seed: int,
         rank: int = 0,
         ranks: int = 1,
+        from_first: bool = False,
     ) -> None:
-        self.segments, self.plan, self.seed = segments, plan, seed
+        self.segments, self.plan, self.seed, self.from_first = segments, plan, seed, from_first
         self.batch_size, self.batches, self.rank, self.ranks = batch_size, batches, rank, ranks
 
     def __len__(self) -> int:
@@ -100,5 +114,7 @@ class SegmentSampler(torch.utils.data.Sampler):
         epoch, snapshots = self.plan()
         generator = np.random.default_rng([self.seed, epoch])
         for _ in range(self.batches):
-            origins = self.segments.draw(self.batch_size * self.ranks, snapshots, generator)
+            origins = self.segments.draw(
+                self.batch_size * self.ranks, snapshots, generator, self.from_first
+            )
             yield origins[self.rank :: self.ranks].copy(), snapshots

@@ -45,6 +45,23 @@ class Statistics(nn.Module):
         self.conditions_mean = torch.zeros(len(layout.input_names) + 1, dtype=torch.float64)
         self.conditions_scale = torch.ones_like(self.conditions_mean)
 
+    def padded(self, hidden: int) -> dict[str, Tensor]:
+        """The buffers for a state with extra channels, which start at 0 and move as the rest do."""
+        fills = {
+            "mean": 0,
+            "scale": 1,
+            "mean_field": 0,
+            "rate_scale": float(self.rate_scale.mean()),
+        }
+        buffers = {
+            k: nn.functional.pad(getattr(self, k), (0, hidden), value=v) for k, v in fills.items()
+        }
+        moving = self.evolving.any(-1, keepdim=True).expand(*self.evolving.shape[:-1], hidden)
+        return buffers | {
+            "evolving": torch.cat([self.evolving, moving], -1),
+            "interval": self.interval,
+        }
+
     def drop_scaling(self) -> None:
         self.mean.zero_()
         self.scale.fill_(1)
@@ -76,7 +93,10 @@ class Statistics(nn.Module):
                 steps += rates.isfinite().sum(0)
                 change += rates.square().nansum(0)
         for name, seen in zip(layout.names, steps.sum(0), strict=True):
-            require(seen > 0, f"{name} is missing all through the training split. Leave it out.")
+            require(
+                seen > 0,
+                f"{name} never has two values in a row in the training split. Leave it out.",
+            )
         mean = total.sum(0) / count.sum(0)
         scale = (square.sum(0) / count.sum(0) - mean.square()).clamp(min=0).sqrt()
         speed = (change.sum(0) / steps.sum(0)).sqrt()

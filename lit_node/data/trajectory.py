@@ -57,6 +57,7 @@ class Trajectory:
     """States at increasing float64 times. NaN marks a value that was not observed.
 
     `true_rhs` is the solver's right-hand side, where the data has one. Only diagnostics call it.
+    `time_source` is the column or key that a reader took the times from.
     """
 
     name: str
@@ -65,6 +66,7 @@ class Trajectory:
     layout: Layout
     inputs: np.ndarray | None = None
     true_rhs: VectorField | None = None
+    time_source: str | None = None
 
     def __len__(self) -> int:
         return len(self.times)

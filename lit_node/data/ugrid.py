@@ -1,4 +1,4 @@
-"""Triangle meshes in NetCDF, by the UGRID conventions."""
+"""Meshes in NetCDF, by the UGRID conventions."""
 
 from pathlib import Path
 
@@ -12,20 +12,21 @@ from lit_node.errors import require
 
 def write_mesh(file: netCDF4.Dataset, mesh: Mesh) -> tuple[str, ...]:
     """Returns the dimensions of a field on the mesh."""
-    for name, size in (("node", mesh.size), ("face", len(mesh.cells)), ("corner", 3)):
+    for name, size in (("node", mesh.size), ("face", len(mesh.cells)), ("corner", mesh.ndim + 1)):
         file.createDimension(name, size)
+    role = "face_node_connectivity" if mesh.ndim == 2 else "volume_node_connectivity"
     file.createVariable("mesh", "i4").setncatts(
         {
             "cf_role": "mesh_topology",
-            "topology_dimension": 2,
-            "node_coordinates": "x y",
-            "face_node_connectivity": "face_nodes",
+            "topology_dimension": mesh.ndim,
+            "node_coordinates": " ".join(mesh.axis_names),
+            role: "face_nodes",
         }
     )
-    for name, values in zip("xy", mesh.points.T, strict=True):
+    for name, values in zip(mesh.axis_names, mesh.points.T, strict=True):
         file.createVariable(name, "f8", ("node",))[:] = values.numpy()
     faces = file.createVariable("face_nodes", "i4", ("face", "corner"))
-    faces.setncatts({"cf_role": "face_node_connectivity", "start_index": 0})
+    faces.setncatts({"cf_role": role, "start_index": 0})
     faces[:] = mesh.cells.numpy()
     return ("node",)
 
@@ -38,16 +39,16 @@ def read_mesh(dataset: xr.Dataset, path: Path) -> tuple[Mesh, list[xr.DataArray]
     else:
         return None
     names = variable.attrs.get("node_coordinates", "").split()
-    names.append(variable.attrs.get("face_node_connectivity"))
+    names.append(variable.attrs.get(f"{'volume' if len(names) == 3 else 'face'}_node_connectivity"))
     require(
-        len(names) == 3 and all(name in dataset.variables for name in names),
-        f"The mesh of {path} lacks two node_coordinates or its face_node_connectivity. Add them.",
+        len(names) in (3, 4) and all(name in dataset.variables for name in names),
+        f"The mesh of {path} lacks its node_coordinates or its face_node_connectivity. Add them.",
     )
     *axes, faces = (dataset[name] for name in names)
     cells = faces.to_numpy() - faces.attrs.get("start_index", 0)
     cells = cells.T if faces.dims[-1] == variable.attrs.get("face_dimension") else cells
     require(
-        cells.shape[1:] == (3,) and ((cells >= 0) & (cells < axes[0].size)).all(),
-        f"The mesh of {path} must be of triangles, numbered from its start_index.",
+        cells.shape[1:] == (len(names),) and ((cells >= 0) & (cells < axes[0].size)).all(),
+        f"The mesh of {path} must be of triangles or tetrahedra, numbered from its start_index.",
     )
     return Mesh(np.stack(axes, 1), cells.astype(np.int64)), axes

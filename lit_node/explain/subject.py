@@ -12,6 +12,7 @@ from torch import Tensor
 
 from lit_node.data.trajectory import Trajectory, sample_states
 from lit_node.dynamics import NeuralDynamics
+from lit_node.explain.hidden import uncovered
 from lit_node.explain.view import Field, View, principal, probed, whole
 from lit_node.integrate import VectorField
 from lit_node.model import Model
@@ -31,6 +32,8 @@ class Subject:
         components: int = 3,
         probes: Sequence[int | str] = (),
     ) -> None:
+        if getattr(model.dynamics, "hidden", 0):
+            model, trajectories = uncovered(model, trajectories)
         self.layout, self.trajectories, self.first = model.layout, trajectories, trajectories[0]
         self.is_small, self.is_learned = (
             self.layout.dof <= SMALL,

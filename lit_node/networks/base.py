@@ -17,6 +17,7 @@ class Network(nn.Module):
     """
 
     settings: dict[str, Any]
+    takes_inputs = True
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # A checkpoint stores these in place of a pickled object.

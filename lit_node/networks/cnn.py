@@ -20,6 +20,8 @@ class ConvNetwork(Network):
         depth: Convolutional layers; a point sees this many cells in each direction.
     """
 
+    takes_inputs = False
+
     def __init__(self, width: int = 32, depth: int = 4) -> None:
         super().__init__()
         require_at_least(1, width=width, depth=depth)

@@ -48,17 +48,17 @@ class GraphTransport(nn.Module):
 
     def build(self, layout: Layout) -> None:
         assert isinstance(layout.geometry, Mesh)
-        self.mesh, channels = layout.geometry, layout.channels
+        self.mesh, channels, axes = layout.geometry, layout.channels, layout.geometry.ndim
         for name, table in message_tables(self.mesh).items():
             self.register_buffer(name, table, persistent=False)
         count = min(self.count, self.mesh.size, _MAX_WAVE_VALUES // self.mesh.size)
         self.register_buffer("waves", torch.zeros(count, self.mesh.size))
         self.register_buffer("eigenvalues", torch.ones(count))
         self.register_buffer("length", torch.ones(()))
-        self.local = nn.Parameter(torch.zeros(3 * channels + 1, channels**2 + 2))
+        self.local = nn.Parameter(torch.zeros((1 + axes) * channels + 1, channels**2 + axes))
         self.viscosity = nn.Parameter(torch.zeros(()))
         self.filter_shape = nn.Parameter(torch.zeros(2))
-        self.mixing = nn.Parameter(0.025 * torch.randn(2, channels, 2))
+        self.mixing = nn.Parameter(0.025 * torch.randn(2, channels, axes))
 
     def measure(self, fluctuations: Tensor, free: Tensor) -> None:
         self.length.copy_(fluctuations.norm() / passed(self.slopes, fluctuations).norm())
@@ -76,19 +76,16 @@ class GraphTransport(nn.Module):
         """In typical frequencies."""
         channels, cell = flow.shape[-1], self.cell / self.length
         slopes = passed(self.slopes, torch.cat([flow, difference], -1)) * self.length
-        flow_slopes, (along_x, along_y) = (
-            torch.cat([*slopes[..., :channels]], -1),
-            slopes[..., channels:],
-        )
+        flow_slopes, along = torch.cat([*slopes[..., :channels]], -1), slopes[..., channels:]
         steepness = flow_slopes.square().sum(-1, keepdim=True) / _STEEPEST**2
         features = torch.cat([flow, flow_slopes * (1 + steepness.square()) ** -0.25], -1)
         learned = _PACE * (features @ self.local[:-1] + self.local[-1])
-        coupling, velocity = learned.split([channels**2, 2], -1)
+        coupling, velocity = learned.split([channels**2, len(slopes)], -1)
 
         rough = passed(self.roughness, difference)[0]
         speed = (velocity.detach().square().sum(-1, keepdim=True) + 1).sqrt()
         rate = (coupling.unflatten(-1, (channels, channels)) * difference[..., None, :]).sum(-1)
-        rate = rate - velocity[..., :1] * along_x - velocity[..., 1:] * along_y
+        rate = rate - (velocity.movedim(-1, 0)[..., None] * along).sum(0)
         rate = rate + 0.3 * torch.sigmoid(_PACE * self.viscosity - 3) / cell**2 * rough
         rate = (
             rate

@@ -27,6 +27,8 @@ class GraphNetwork(Network):
     edges: Tensor
     edge_features: Tensor
 
+    takes_inputs = False
+
     def __init__(self, width: int = 128, depth: int = 2) -> None:
         super().__init__()
         require_at_least(1, width=width, depth=depth)
@@ -45,7 +47,7 @@ class GraphNetwork(Network):
         self.register_buffer("edges", mesh.edges, persistent=False)
         self.register_buffer("edge_features", features.float(), persistent=False)
         self.vertex_encoder = mlp(channels, width, width)
-        self.edge_encoder = mlp(3, width, width)
+        self.edge_encoder = mlp(mesh.ndim + 1, width, width)
         self.layers: Any = nn.ModuleList(
             FactoredLayer(mlp(2 * width, width, width), mlp(2 * width, width, width), mesh)
             for _ in range(self.depth)

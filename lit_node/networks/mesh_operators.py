@@ -23,7 +23,9 @@ def passed(operator: Tensor, values: Tensor) -> Tensor:
 def _hat_slopes(mesh: Mesh) -> Tensor:
     """(triangle, corner, axis): the slope of the plane that is 1 at that corner, else 0."""
     corners = mesh.points[mesh.cells]
-    return torch.linalg.inv(torch.cat([corners, torch.ones_like(corners[..., :1])], -1)).mT[..., :2]
+    return torch.linalg.inv(torch.cat([corners, torch.ones_like(corners[..., :1])], -1)).mT[
+        ..., :-1
+    ]
 
 
 def _assembled(mesh: Mesh, blocks: Tensor) -> sparse.csr_array:
@@ -41,12 +43,17 @@ def _to_torch(matrix: sparse.sparray) -> Tensor:
 
 
 def message_tables(mesh: Mesh) -> dict[str, Tensor]:
-    """`slopes` stacks d/dx and d/dy; `roughness` is the neighbours' mean minus one's own."""
+    """`slopes` stacks the axes; `roughness` is the neighbours' mean minus one's own."""
     hats, per_area = (
         _hat_slopes(mesh),
         sparse.diags_array(1 / mesh.weights.clamp(min=1e-300).numpy()),
     )
-    slopes = sparse.vstack([per_area @ _assembled(mesh, hats[:, None, :, a] / 3) for a in (0, 1)])
+    slopes = sparse.vstack(
+        [
+            per_area @ _assembled(mesh, hats[:, None, :, a] / (mesh.ndim + 1))
+            for a in range(mesh.ndim)
+        ]
+    )
     source, target = mesh.edges
     degree = target.bincount(minlength=mesh.size).clamp(min=1)
     mean = sparse.csr_array(

@@ -30,6 +30,8 @@ class PodNetwork(Network):
     frequency: Tensor
     rate_scale: Tensor
 
+    takes_inputs = False
+
     def __init__(
         self,
         modes: int = 48,

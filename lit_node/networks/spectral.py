@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from lit_node.data.geometry import Grid
 from lit_node.data.layout import Layout
 from lit_node.data.statistics import Statistics
-from lit_node.errors import UserError, require_at_least
+from lit_node.errors import UserError, require, require_at_least
 from lit_node.integrate import VectorField
 from lit_node.networks.base import Network
 
@@ -16,7 +16,7 @@ from lit_node.networks.base import Network
 class SpectralNetwork(Network):
     """Learned Fourier filters, combined point by point.
 
-    With z the channels, some filtered copies of them and the gradients of those copies,
+    With z the channels, any known inputs, some filtered copies of them and the gradients of those copies,
 
         du/dt = L u + w . z + z . Q z + MLP(u),
 
@@ -30,6 +30,8 @@ class SpectralNetwork(Network):
         sparsity: Weight of the penalty that switches off the terms that the data does not need.
     """
 
+    input_mean: Tensor
+    input_scale: Tensor
     power: Tensor
     whitening: Tensor
     exponents: Tensor
@@ -54,11 +56,15 @@ class SpectralNetwork(Network):
 
     def build(self, layout: Layout) -> None:
         grid, channels = layout.geometry, layout.channels
-        if not (isinstance(grid, Grid) and grid.ndim <= 2 and grid.is_even):
+        if not (isinstance(grid, Grid) and grid.is_even):
             raise UserError(
-                "SpectralNetwork needs a 1-D or 2-D grid with evenly spaced points. "
+                "SpectralNetwork needs a grid with evenly spaced points. "
                 "Resample the data, or choose another --model.network."
             )
+        require(
+            not self.symmetric or grid.ndim < 3,
+            "symmetric is for 1-D and 2-D grids. Set it to false.",
+        )
         self.shape = grid.shape
         self.mirrored = [axis - grid.ndim for axis, p in enumerate(grid.periods) if p is None]
         self.axes = tuple(range(-grid.ndim, 0))
@@ -67,7 +73,10 @@ class SpectralNetwork(Network):
         self._tabulate_waves(grid)
 
         count = self.filters or 2 * channels + 2
-        scalars = channels + count
+        known = len(layout.input_names)
+        self.register_buffer("input_mean", torch.zeros(known, dtype=torch.float64))
+        self.register_buffer("input_scale", torch.ones(known, dtype=torch.float64))
+        scalars = known + channels + count
         features = scalars + grid.ndim * count
         shapes = torch.zeros(count, len(self.exponents))
         shapes[:, 0] = torch.linspace(-1.5, 0.5, count) + 0.1 * torch.randn(count)
@@ -87,7 +96,9 @@ class SpectralNetwork(Network):
             self.linear = nn.Parameter(torch.zeros(channels, features))
             self.products = nn.Parameter(torch.zeros(channels, features * (features + 1) // 2))
         width = self.hidden
-        self.hidden_weight = nn.Parameter(torch.randn(2 * width, channels) * 0.5 / channels**0.5)
+        self.hidden_weight = nn.Parameter(
+            torch.randn(2 * width, known + channels) * 0.5 / channels**0.5
+        )
         self.hidden_bias = nn.Parameter(torch.randn(2 * width, 1) * 0.5)
         self.output_weight = nn.Parameter(torch.zeros(channels, width))
         self.register_buffer("whitening", torch.eye(channels))
@@ -136,6 +147,8 @@ class SpectralNetwork(Network):
         return torch.fft.rfftn(fields, dim=self.axes).flatten(2)
 
     def calibrate(self, states: Tensor, statistics: Statistics) -> None:
+        self.input_mean.copy_(statistics.conditions_mean[:-1])
+        self.input_scale.copy_(statistics.conditions_scale[:-1])
         # Channels often move together, and the dynamics then hang on their small differences.
         values = states.flatten(0, -2)
         variances, axes = torch.linalg.eigh(values.T @ values / len(values))
@@ -197,7 +210,10 @@ class SpectralNetwork(Network):
             mixed = mixed.unflatten(2, self.spectrum_shape)
             filtered = torch.fft.irfftn(mixed, self.sizes, self.axes)[crop].flatten(2)
             values = fields.flatten(2)
-            operated, filtered = filtered.split([channels, features - channels], 1)
+            if inputs is not None:
+                known = ((inputs - self.input_mean) / self.input_scale).to(values.dtype)
+                values = torch.cat([values, known[..., None].expand(-1, -1, values.shape[2])], 1)
+            operated, filtered = filtered.split([channels, features - values.shape[1]], 1)
             z = torch.cat([values, filtered], 1)
             batch = len(z)
             weighted = torch.baddbmm(linear, form.expand(batch, -1, -1), z)

@@ -44,7 +44,7 @@ def _plane(geometry: Geometry) -> tuple[int, int]:
     return (1, 0) if geometry.axis_names[0].lower() in ("y", "lat", "latitude") else (0, 1)
 
 
-def _label_plane(grid: Any, layout: Layout) -> None:
+def label_plane(grid: Any, layout: Layout) -> None:
     geometry = layout.geometry
     across, up = (plain(layout.label(geometry.axis_names[axis])) for axis in _plane(geometry))
     for axes in grid[-1]:
@@ -54,7 +54,14 @@ def _label_plane(grid: Any, layout: Layout) -> None:
 
 
 def draw_field(axes: Any, geometry: Geometry, values: np.ndarray, **colours: Any) -> Any:
-    axes.set_aspect("equal")
+    """In three dimensions, the slice halfway along the last axis."""
+    width, height = np.ptp(geometry.points.numpy(), axis=0)[list(_plane(geometry))]
+    axes.set_aspect("equal" if 1 / 8 < width / height < 8 else "auto")
+    if isinstance(geometry, Mesh) and geometry.ndim == 3:
+        points = geometry.points.numpy()
+        offsets = np.abs(points[:, 2] - (points[:, 2].min() + points[:, 2].max()) / 2)
+        near = offsets <= offsets.min() + geometry.spacing(geometry.size) / 2
+        return axes.scatter(*points[near, :2].T, c=values[near], s=12, **colours)
     if isinstance(geometry, Mesh):
         axes.margins(0)
         x, y = geometry.points.T.numpy()
@@ -64,7 +71,8 @@ def draw_field(axes: Any, geometry: Geometry, values: np.ndarray, **colours: Any
     values = np.where(geometry.mask.reshape(geometry.shape), values, np.nan)
     lines = [line.numpy() for line in geometry.axes.values()]
     across, up = _plane(geometry)
-    return axes.pcolormesh(lines[across], lines[up], values.transpose(up, across), **colours)
+    plane = values[..., values.shape[2] // 2] if geometry.ndim == 3 else values
+    return axes.pcolormesh(lines[across], lines[up], plane.transpose(up, across), **colours)
 
 
 def colour_scale(values: np.ndarray, centred: bool = False) -> dict[str, Any]:
@@ -115,7 +123,7 @@ def comparison(snapshots: Snapshots, layout: Layout, channel: int, title: str) -
         wide = size[0] > 2 * size[1]
         shape = (count, len(states)) if wide else (len(states), count)
         figure, grid = panels(shape[0], shape[1], size, sharex=True, sharey=True)
-        _label_plane(grid, layout)
+        label_plane(grid, layout)
         grid = grid.T if wide else grid
         groups = [
             (fields, grid[:, : len(fields)], colour_scale(_within_reach(fields)), label),
@@ -172,17 +180,20 @@ def point_trajectories(diagnosis: Diagnosis, title: str, zoom: Any = None) -> Fi
                 plane = list(_plane(geometry))
                 across, up = places[:, plane].T
                 limits = view or np.stack([coordinates.min(0), coordinates.max(0)], 1)[plane]
-                if isinstance(geometry, Mesh):
+                if isinstance(geometry, Mesh) and geometry.ndim == 2:
                     axes.plot(
                         *coordinates[geometry.outline.numpy()].transpose(2, 0, 1), c=GREY, lw=1
                     )
-                axes.set(xlim=limits[0], ylim=limits[1], aspect="equal")
+                axes.set(xlim=limits[0], ylim=limits[1])
+                axes.set_aspect(
+                    "equal" if 1 / 8 < np.ptp(limits[0]) / np.ptp(limits[1]) < 8 else "auto"
+                )
             dots = axes.scatter(across, up, c=times, s=7, linewidths=0, cmap="viridis", **span)
             axes.set_title(plain(name) + (", zoomed" if view else ""))
     if geometry.ndim == 1:
         grid[0, 0].set_ylabel(plain(layout.label("time")))
     else:
-        _label_plane(grid, layout)
+        label_plane(grid, layout)
     figure.colorbar(dots, ax=grid, label=plain(layout.label("time")), shrink=0.9)
     figure.suptitle(f"The first {leading} DEIM points of each window: {title}")
     return figure

@@ -17,6 +17,7 @@ from lit_node.files import FORMAT_VERSION, require_known_format
 from lit_node.integrate import Solver
 from lit_node.model import Calibration, Model
 from lit_node.networks import Network
+from lit_node.networks.foreign import Foreign
 
 KEY = "lit_node"
 
@@ -31,10 +32,12 @@ def describe(model: Model) -> dict[str, Any]:
     """What `restore` needs besides the weights."""
     assert isinstance(model.dynamics, NeuralDynamics)
     network = model.dynamics.network
+    kind = type(network.module if isinstance(network, Foreign) else network)
     return {
         "format": FORMAT_VERSION,
         "version": __version__,
-        "network": {"class_path": class_path(type(network)), "init_args": network.settings},
+        "network": {"class_path": class_path(kind), "init_args": network.settings},
+        "hidden_states": model.dynamics.hidden,
         "layout": model.layout.to_dict(),
         "solver": asdict(model.solver),
     }
@@ -64,7 +67,7 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     return checkpoint
 
 
-def restore(checkpoint: dict[str, Any], classes: Collection[type[Network]] = ()) -> Model:
+def restore(checkpoint: dict[str, Any], classes: Collection[type] = ()) -> Model:
     stored = checkpoint[KEY]
     known = [*classes, *(getattr(networks, name) for name in networks.__all__)]
     wanted = stored["network"]["class_path"]
@@ -74,10 +77,17 @@ def restore(checkpoint: dict[str, Any], classes: Collection[type[Network]] = ())
             f"This checkpoint's network, {wanted!r}, is not lit_node's own. If you trust it, name "
             "it again: --model.network CLASS_PATH, or load(path, classes=[TheClass])."
         )
-    layout, network = Layout.from_dict(stored["layout"]), kind(**stored["network"]["init_args"])
+    settings, hidden = stored["network"]["init_args"], stored["hidden_states"]
+    if not issubclass(kind, Network):
+        # Only the config knows how a foreign module was made.
+        config = checkpoint.get(f"{KEY}_config") or {}
+        settings = config.get("model", {}).get("network", {}).get("init_args", {})
+    layout = Layout.from_dict(stored["layout"])
     with torch.random.fork_rng(devices=[]):
-        network.build(layout)
-    dynamics = NeuralDynamics(network, Statistics(layout))
+        network = kind(**settings)
+        network = network if isinstance(network, Network) else Foreign(network)
+        network.build(layout.with_hidden(hidden))
+    dynamics = NeuralDynamics(network, Statistics(layout), hidden)
     weights = {key.removeprefix("dynamics."): v for key, v in checkpoint["state_dict"].items()}
     if weights["statistics.rate_scale"].dtype == torch.float64:
         dynamics.double()
@@ -87,7 +97,7 @@ def restore(checkpoint: dict[str, Any], classes: Collection[type[Network]] = ())
     return Model(dynamics.eval(), layout, solver, dynamics.statistics, calibration)
 
 
-def load(path: str | Path, classes: Collection[type[Network]] = ()) -> Model:
+def load(path: str | Path, classes: Collection[type] = ()) -> Model:
     """The model in a checkpoint file, or a run folder's best one. It needs no data.
 
     Args:

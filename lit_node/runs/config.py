@@ -90,7 +90,8 @@ def vetted(stored: Mapping[str, Any], named: Collection[str]) -> dict[str, Any]:
                     and isinstance(value.get("init_args", {}), dict),
                     f"The stored config of {path} has more than init_args. Remove the rest.",
                 )
-                foreign = path not in _OWN_CLASSES
+                # Lightning's classes have options that name classes. A named one is trusted.
+                foreign = path in _TORCH_AND_LIGHTNING
                 for name, each in value.get("init_args", {}).items():
                     check(str(name), each, foreign)
             else:

@@ -14,11 +14,12 @@ from platformdirs import user_cache_path
 from torch import Tensor
 
 from lit_node.data.layout import Layout
-from lit_node.data.readers import open_netcdf, read
 from lit_node.data.trajectory import Splits, Trajectory
 from lit_node.data.writer import creating, write_states
 from lit_node.errors import UserError
 from lit_node.files import FORMAT_VERSION
+from lit_node.readers import read
+from lit_node.readers.gridded import open_netcdf
 
 
 class Simulator:

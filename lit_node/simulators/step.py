@@ -8,9 +8,9 @@ import numpy as np
 
 from lit_node.data.layout import Layout
 from lit_node.data.mesh import Mesh
-from lit_node.data.readers import read
 from lit_node.data.trajectory import Case, Splits, Trajectory, held_out
 from lit_node.errors import UserError, require, require_at_least, require_positive
+from lit_node.readers import read
 from lit_node.simulators.base import Simulator, cached
 from lit_node.simulators.step_solver import Channel, StepFlow
 from lit_node.terminal import track

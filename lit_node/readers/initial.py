@@ -8,16 +8,22 @@ import numpy as np
 
 from lit_node.data.geometry import Grid
 from lit_node.data.layout import Layout
-from lit_node.data.readers import open_netcdf, trajectories_in
 from lit_node.data.trajectory import Trajectory
 from lit_node.errors import UserError, require
+from lit_node.readers import read
+from lit_node.readers.gridded import open_netcdf, trajectories_in
+from lit_node.readers.options import Options
 
 
 def read_initial_state(path: Path, layout: Layout, options: Mapping[str, Any]) -> list[Trajectory]:
-    """A .npy array in the model's layout, or NetCDF with or without a time axis."""
+    """A .npy array in the model's layout, NetCDF with or without a time axis, or any data file."""
     require(path.is_file(), f"There is no file {path}. Check the path.")
     if path.suffix == ".npy":
         return [Trajectory(path.stem, np.zeros(1), _read_array(path, layout)[None], layout)]
+    if path.suffix != ".nc":
+        trajectories = read(path, **options)
+        layout.require_same(trajectories[0].layout, "the model", str(path))
+        return trajectories
     geometry, dataset, options = layout.geometry, open_netcdf(path), dict(options)
     fields = [dataset[name] for name in layout.names if name in dataset]
     if fields and fields[0].ndim == len(geometry.shape):
@@ -32,7 +38,7 @@ def read_initial_state(path: Path, layout: Layout, options: Mapping[str, Any]) -
         dataset, options["periodic"] = dataset.transpose(..., *geometry.axes), geometry.periodic
     if set(layout.names) <= set(dataset.data_vars):
         options["variables"] = list(layout.names)
-    trajectories = trajectories_in(dataset, path, **options)
+    trajectories = trajectories_in(dataset, path, Options(**options))
     layout.require_same(trajectories[0].layout, "the model", str(path))
     return trajectories
 

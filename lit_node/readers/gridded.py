@@ -1,64 +1,58 @@
-"""NetCDF files, on a grid or a UGRID mesh, as trajectories."""
+"""Labelled arrays as trajectories: NetCDF and Zarr, and whatever other readers have labelled."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from lit_node.data.geometry import Geometry, Grid
 from lit_node.data.layout import Layout
-from lit_node.data.periodicity import wraps
+from lit_node.data.mesh import Mesh
 from lit_node.data.trajectory import LazyStates, Trajectory
 from lit_node.data.ugrid import read_mesh
 from lit_node.errors import UserError, require
 from lit_node.files import require_known_format
+from lit_node.readers.options import Options
+from lit_node.readers.periodicity import wraps
 
-_TIME_NAMES = {"time", "times", "t", "valid_time"}
+TIME_NAMES = {"time", "times", "t", "valid_time"}
 _SERIES_NAMES = {"trajectory", "traj", "series", "sample", "case", "run", "member", "batch", "sim"}
 _CHANNEL_NAMES = {"channel", "channels", "component", "variable", "species", "field"}
+_UNDECODED: Any = {"decode_times": False, "decode_timedelta": False, "cache": False}
 _SPACE_NAMES = {"x", "y", "z", "lat", "lon", "latitude", "longitude"}
 
 
-def read(
-    path: str | Path,
-    time: str | None = None,
-    variables: Sequence[str] | None = None,
-    series: str | None = None,
-    periodic: Collection[str] | None = None,
-) -> list[Trajectory]:
-    """The trajectories in a NetCDF file. States are read as they are sliced.
-
-    Args:
-        path: The file.
-        time: The time coordinate, if its name or units do not give it away.
-        variables: The state. By default, every variable that spans time and the whole grid.
-        series: The dimension that runs over trajectories, if its name does not give it away.
-        periodic: The axes that wrap. By default, those along which the data joins up smoothly.
-    """
-    path = Path(path).expanduser()
-    return trajectories_in(open_netcdf(path), path, time, variables, series, periodic)
+def read_file(path: Path, options: Options) -> list[Trajectory]:
+    if path.suffix.lower() != ".zarr":
+        return trajectories_in(open_netcdf(path), path, options)
+    try:
+        dataset = xr.open_dataset(path, engine="zarr", consolidated=False, **_UNDECODED)
+    except (OSError, ValueError, KeyError) as error:
+        raise UserError(
+            f"{path} is not a whole Zarr store. Write it with xarray's to_zarr."
+        ) from error
+    return trajectories_in(dataset, path, options)
 
 
 def trajectories_in(
-    dataset: xr.Dataset,
-    path: Path,
-    time: str | None,
-    variables: Sequence[str] | None,
-    series: str | None,
-    periodic: Collection[str] | None,
+    dataset: xr.Dataset, path: Path, options: Options, mesh: Mesh | None = None
 ) -> list[Trajectory]:
-    time = _find_time(dataset, time, path)
-    time_dim = str(dataset[time].dims[0])
-    times = _read_times(dataset[time], path)
-    order = np.argsort(times)
+    time = _find_time(dataset, options.time, path)
+    time_dim, times = str(dataset[time].dims[0]), _read_times(dataset[time], path)
     if (np.diff(times) < 0).any():
-        dataset, times = dataset.isel({time_dim: order}), times[order]
+        dataset, times = dataset.isel({time_dim: np.argsort(times)}), np.sort(times)
+    known = options.inputs or list(map(str, dataset.filter_by_attrs(lit_node_role="input")))
+    require(
+        set(known) <= set(dataset.variables),
+        f"`inputs` is {known}, but {path} holds {list(dataset)}.",
+    )
 
-    fields = _find_fields(dataset, time_dim, variables, path)
+    fields = _find_fields(dataset.drop_vars(known), time_dim, options.variables, path)
     dims = [str(dim) for dim in next(iter(fields.values())).dims if dim != time_dim]
-    series = _find_series(dims, series, path)
+    series = _find_series(dims, options.series, path)
     space = [dim for dim in dims if dim != series]
     require(
         len(space) <= 2 or set(space) <= _SPACE_NAMES,
@@ -67,65 +61,74 @@ def trajectories_in(
     )
     selections = [{series: i} for i in range(dataset.sizes[series])] if series else [{}]
     members = [
-        [field.variable.isel(selection).transpose(time_dim, *space) for field in fields.values()]
-        for selection in selections
+        partial(
+            _read_rows, [f.variable.isel(each) for f in fields.values()], [time_dim, *space], path
+        )
+        for each in selections
     ]
-
-    geometry: Geometry
-    kept: tuple[slice, ...]
-    if found := read_mesh(dataset, path):
-        geometry, kept, coordinates = (
-            found[0],
-            (slice(None),),
-            dict(zip("xy", found[1], strict=True)),
-        )
-        require(
-            space == [*found[1][0].dims], f"The variables of {path} must lie on its mesh's nodes."
-        )
-    elif not space:
-        geometry, kept, coordinates = Geometry.single_point(), (), {}
-    else:
-        sample = _sample(members, len(times), path)
-        axes = {dim: _read_axis(dataset, dim, path) for dim in space}
-        kept, wrapping = _find_periodic(dataset, axes, sample, periodic, path)
-        mask = ~np.isnan(sample[:, *kept]).all((0, -1))
-        require(mask.any(), f"{path} holds only missing values.")
-        geometry = Grid(
-            {dim: axes[dim][k] for dim, k in zip(space, kept, strict=True)}, wrapping, mask
-        )
-        coordinates = {dim: dataset[dim] for dim in space}
+    geometry, kept, coordinates = _find_geometry(
+        dataset, space, members, len(times), path, options, mesh
+    )
     described = {**fields, **coordinates, "time": dataset[time]}
     units = {
         name: str(item.attrs["units"]) for name, item in described.items() if "units" in item.attrs
     }
-    known = dataset.filter_by_attrs(lit_node_role="input")
-    layout = Layout(geometry, tuple(fields), tuple(map(str, known.data_vars)), units)
-    inputs = [
-        np.stack([each.isel(s) for each in known.values()], -1) if known else None
-        for s in selections
-    ]
+    layout = Layout(geometry, tuple(fields), tuple(known), units)
+
     ours = series and "length" in dataset and "lit_node_format" in dataset.attrs
     lengths = dataset["length"].to_numpy() if ours else [len(times)] * len(members)
-    return [
-        Trajectory(
-            name,
-            times[:length],
-            LazyStates(partial(_read_rows, member, kept, path), range(length), layout.shape),
-            layout,
-            held if held is None else held[:length],
+    trajectories = []
+    for number, name in enumerate(_series_names(dataset, series, path)):
+        length, inputs = lengths[number], None
+        if known:
+            columns = [
+                dataset[key].isel(selections[number], missing_dims="ignore") for key in known
+            ]
+            require(
+                all(set(each.dims) <= {time_dim} for each in columns),
+                f"The inputs {known} of {path} may vary with time and trajectory, but not in space.",
+            )
+            inputs = np.stack([np.broadcast_to(each, times.shape) for each in columns], 1)[
+                :length
+            ].astype(float)
+        states = LazyStates(partial(members[number], kept), range(length), layout.shape)
+        trajectories.append(
+            Trajectory(name, times[:length], states, layout, inputs, time_source=time)
         )
-        for name, member, length, held in zip(
-            _series_names(dataset, series, path), members, lengths, inputs, strict=True
-        )
-    ]
+    return trajectories
+
+
+def _find_geometry(
+    dataset: xr.Dataset,
+    space: list[str],
+    members: Sequence[Callable[..., np.ndarray]],
+    length: int,
+    path: Path,
+    options: Options,
+    mesh: Mesh | None,
+) -> tuple[Geometry, tuple[slice, ...], dict[str, xr.DataArray]]:
+    """Also the part of each axis to keep, and the coordinate variables."""
+    if found := (mesh, []) if mesh else read_mesh(dataset, path):
+        sizes = [dataset.sizes[dim] for dim in space]
+        require(sizes == [found[0].size], f"The variables of {path} must lie on its mesh's nodes.")
+        return found[0], (), dict(zip("xy", found[1], strict=False))
+    if not space:
+        return Geometry.single_point(), (), {}
+    picks = np.unique(np.linspace(0, len(members) * length - 1, 16).astype(int))
+    rows = zip(*np.divmod(picks, length), strict=True)
+    sample = np.concatenate([members[member]((), slice(row, row + 1)) for member, row in rows])
+    axes = {dim: _read_axis(dataset, dim, path) for dim in space}
+    kept, wrapping = _find_periodic(dataset, axes, sample, options.periodic, path)
+    mask = ~np.isnan(sample[:, *kept]).all((0, -1))
+    require(mask.any(), f"{path} holds only missing values.")
+    grid = Grid({dim: axes[dim][k] for dim, k in zip(space, kept, strict=True)}, wrapping, mask)
+    return grid, kept, {dim: dataset[dim] for dim in space}
 
 
 def open_netcdf(path: Path) -> xr.Dataset:
     require(path.is_file(), f"There is no file {path}. Check the path.")
     try:
-        dataset = xr.open_dataset(
-            path, engine="netcdf4", decode_times=False, decode_timedelta=False, cache=False
-        )
+        dataset = xr.open_dataset(path, engine="netcdf4", **_UNDECODED)
     except (OSError, ValueError) as error:
         raise UserError(
             f"{path} is not a whole NetCDF file ({error.args[-1]}). "
@@ -146,7 +149,7 @@ def _find_time(dataset: xr.Dataset, name: str | None, path: Path) -> str:
             name in lines, f"{path} has no 1-D variable {name!r}. `time` may be one of {lines}."
         )
         return name
-    found = [key for key in lines if key.lower() in _TIME_NAMES] or [
+    found = [key for key in lines if key.lower() in TIME_NAMES] or [
         key
         for key in lines
         if dataset[key].attrs.get("axis") == "T"
@@ -192,7 +195,6 @@ def _find_fields(
     if names is None:
         most = max(array.ndim for array in varying.values())
         names = [name for name, array in varying.items() if array.ndim == most]
-    names = [names] if isinstance(names, str) else names
     require(
         names and set(names) <= set(varying),
         f"`variables` is {list(names)}, but {path} offers {list(varying)}.",
@@ -257,7 +259,6 @@ def _find_periodic(
     path: Path,
 ) -> tuple[tuple[slice, ...], list[str]]:
     """The part of each axis to keep, and the axes that wrap."""
-    stated = [stated] if isinstance(stated, str) else stated
     require(
         set(stated or ()) <= set(axes),
         f"`periodic` is {list(stated or ())}, but the axes of {path} are {list(axes)}.",
@@ -279,23 +280,14 @@ def _find_periodic(
     return tuple(kept), wrapping
 
 
-def _sample(members: list[list[xr.Variable]], length: int, path: Path) -> np.ndarray:
-    """A few snapshots from all over the file."""
-    picks = np.unique(np.linspace(0, len(members) * length - 1, 16).astype(int))
-    return np.concatenate(
-        [
-            _read_rows(members[member], (), path, slice(row, row + 1))
-            for member, row in zip(*np.divmod(picks, length), strict=True)
-        ]
-    )
-
-
 def _read_rows(
-    channels: list[xr.Variable], kept: tuple[slice, ...], path: Path, rows: slice
+    channels: list[xr.Variable], dims: list[str], path: Path, kept: tuple[slice, ...], rows: slice
 ) -> np.ndarray:
     try:
-        values = np.stack([channel[rows].to_numpy()[:, *kept] for channel in channels], -1)
+        # Turned after reading: xarray reads a lazily turned array value by value.
+        parts = [each.isel({dims[0]: rows}).load().transpose(*dims).to_numpy() for each in channels]
+        values = np.stack(parts, -1)[:, *kept]
     except (OSError, RuntimeError) as error:
         raise UserError(f"{path} is damaged ({error}). Copy it again.") from error
     require(not np.isinf(values).any(), f"{path} holds infinite values. Mark them as missing.")
-    return values if values.dtype == np.float32 else values.astype(np.float64, copy=False)
+    return np.ascontiguousarray(values, np.float32 if values.dtype.str[1:] == "f4" else np.float64)

@@ -1,0 +1,84 @@
+"""`inspect`: say how a data file is understood, and plot it."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from jsonargparse import ArgumentError, ArgumentParser
+
+from lit_node.data.trajectory import Trajectory, sample_states, split_trajectories
+from lit_node.errors import UserError
+from lit_node.files import save_figure
+from lit_node.plots.overview import overview
+from lit_node.readers import read
+from lit_node.terminal import print_table, say
+
+_LISTED = 20
+
+
+def inspect(options: list[str]) -> None:
+    parser = ArgumentParser(prog="lit-node inspect", exit_on_error=False)
+    parser.add_argument("path", type=str, help="A file, a folder, or a pattern in quotes.")
+    parser.add_function_arguments(read, skip={"path"})
+    parser.add_argument("--output", type=str, help="The figure. Default: NAME_inspect.png here.")
+    try:
+        settings = parser.parse_args(options).as_dict()
+    except ArgumentError as error:
+        raise UserError(f"{str(error).splitlines()[0]}. See `lit-node inspect --help`.") from error
+    output = settings.pop("output")
+    trajectories = read(**settings)
+    for line in describe(trajectories):
+        say(line)
+    layout = trajectories[0].layout
+    sample = sample_states(trajectories, max(4, 2**22 // layout.dof)).numpy()
+    sample = sample.reshape(len(sample), -1, layout.channels)[:, layout.geometry.mask.numpy()]
+    rows = []
+    for name, values in zip(
+        layout.names[:_LISTED], sample.reshape(-1, layout.channels).T, strict=False
+    ):
+        seen = values[~np.isnan(values)]
+        figures = [f"{each(seen):.6g}" if len(seen) else "" for each in (np.min, np.mean, np.max)]
+        rows.append([layout.label(name), *figures, f"{1 - len(seen) / len(values):.1%}"])
+    print_table("States", ["variable", "lowest", "mean", "highest", "missing"], rows)
+    file = Path(output or f"{Path(settings['path']).stem.strip('*?')}_inspect.png")
+    save_figure(overview(trajectories), file)
+    say(f"Figure: {file}")
+
+
+def describe(trajectories: Sequence[Trajectory]) -> Iterator[str]:
+    layout, lengths = trajectories[0].layout, sorted(map(len, trajectories))
+    count = f"{lengths[0]}" if lengths[0] == lengths[-1] else f"{lengths[0]} to {lengths[-1]}"
+    yield f"Trajectories: {len(trajectories)}, of {count} snapshots"
+    start, end = min(t.times[0] for t in trajectories), max(t.times[-1] for t in trajectories)
+    steps = np.concatenate([np.diff(each.times) for each in trajectories])
+    pace = ""
+    if len(steps):
+        even = np.ptp(steps) < 1e-3 * steps.mean()
+        pace = (
+            f", every {steps.mean():.6g}"
+            if even
+            else f", in steps of {steps.min():.6g} to {steps.max():.6g}"
+        )
+    source = f" (from {trajectories[0].time_source!r})" if trajectories[0].time_source else ""
+    yield f"{layout.label('time').replace('time', 'Time', 1)}{source}: {start:.8g} to {end:.8g}{pace}"
+    if layout.geometry.ndim:
+        outside = float((~layout.geometry.mask).double().mean())
+        yield f"Geometry: {layout.geometry.describe()}" + (
+            f", {outside:.0%} masked" if outside else ""
+        )
+    if layout.input_names:
+        yield f"Known inputs: {', '.join(layout.input_names)}"
+    try:
+        splits = split_trajectories(trajectories)
+    except UserError as error:
+        yield f"Split: {error}"
+        return
+    parts = [
+        splits.train,
+        *([case.trajectory for case in each] for each in (splits.val, splits.test)),
+    ]
+    if len(splits.train) < len(trajectories):
+        yield "Split by trajectory: {} train, {} validate, {} test".format(*map(len, parts))
+    else:
+        spans = (f"{part[0].times[0]:.8g} to {part[0].times[-1]:.8g}" for part in parts)
+        yield "Split in time: {} trains, {} validates, {} tests".format(*spans)

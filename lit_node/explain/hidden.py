@@ -1,0 +1,31 @@
+"""A model with hidden states, seen as one whose state includes them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from lit_node.data.statistics import Statistics
+from lit_node.data.trajectory import Trajectory
+from lit_node.dynamics import NeuralDynamics
+from lit_node.model import Model
+
+
+@torch.no_grad()
+def uncovered(model: Model, trajectories: Sequence[Trajectory]) -> tuple[Model, list[Trajectory]]:
+    """The hidden variables of the data are those of the model's own rollouts."""
+    assert isinstance(model.dynamics, NeuralDynamics)
+    layout, hidden = model.layout.with_hidden(model.dynamics.hidden), model.dynamics.hidden
+    statistics = Statistics(layout).to(model.statistics.rate_scale)
+    for name, value in model.statistics.padded(hidden).items():
+        setattr(statistics, name, value)
+    wider = Model(
+        NeuralDynamics(model.dynamics.network, statistics), layout, model.solver, statistics
+    )
+    result = []
+    for each in trajectories[:200]:
+        states = np.pad(each.states[:], [(0, 0)] * len(layout.shape) + [(0, hidden)])
+        states[..., -hidden:] = wider.rollout(states[0], each.times, each.inputs)[..., -hidden:]
+        result.append(replace(each, states=states, layout=layout, true_rhs=None))
+    return wider, result
