@@ -46,8 +46,12 @@ class Checkpoints(Checkpoint):
         error = float(metrics.get("val/mean_error", math.inf))
         rank = [-float(metrics.get("val/survived", 0)), math.inf if math.isnan(error) else error]
         # With no validation yet, the latest epoch is the best there is.
-        if self.best is None or rank < self.best or "val/mean_error" not in metrics:
-            self.best = rank
+        # A score from a handful of values is rough, so it must be clearly worse to keep an early epoch.
+        cases = pl_module.data.splits.val
+        values = sum(len(c.trajectory) - c.scored_from for c in cases) * pl_module.layout.dof
+        lenient = [rank[0], rank[1] / (1 + values**-0.5 if values < 100 else 1)]
+        if self.best is None or lenient < self.best or "val/mean_error" not in metrics:
+            self.best = min(rank, self.best or rank)
             trainer.save_checkpoint(folder.best, weights_only=False)
             if trainer.is_global_zero:
                 folder.update_summary(val={"epoch": trainer.current_epoch, "mean_error": error})

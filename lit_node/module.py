@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from lit_node.assimilation.method import FREE
 from lit_node.data.datamodule import DataModule
-from lit_node.data.noise import steps_above_noise
 from lit_node.data.segments import Batch
 from lit_node.data.statistics import Statistics
 from lit_node.dynamics import NeuralDynamics
@@ -164,11 +163,10 @@ class NeuralODE(lightning.LightningModule):
             network.calibrate(sample, self.dynamics.statistics)
         self._set_step(float(self.dynamics.statistics.interval))
         longest = int(data.segments.lengths.max()) - 1
-        needed = (
-            longest if self.hidden_states else steps_above_noise(train, self.dynamics.statistics)
-        )
+        # Long enough for the change to stand far above the noise.
+        needed = min(round(50 * self.dynamics.statistics.noise), longest // 2, 16)
         self._length = self.rollout_length or max(
-            1, min(needed, longest if self.hidden_states else longest // 2, 500)
+            1, min(longest, 500) if self.hidden_states else needed
         )
         self._require_memory()
         self.data.segments.draw(1, self._length + 1, np.random.default_rng(0))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_node.data.layout import Layout
+from lit_node.data.noise import noise_per_change
 from lit_node.data.trajectory import Trajectory, sample_states
 from lit_node.deim.pod import pod
 from lit_node.errors import require
@@ -41,6 +42,8 @@ class Statistics(nn.Module):
         count = min(_PATTERNS, layout.dof // 16, 2**24 // layout.dof)
         self.register_buffer("patterns", torch.zeros(count, layout.dof))
         self.register_buffer("pattern_sizes", torch.zeros(count))
+        # The rest serves training alone, and is not stored.
+        self.noise, self.snapshots = 0.0, 1
         # Of the inputs, then the time. A network that needs them keeps its own copy.
         self.conditions_mean = torch.zeros(len(layout.input_names) + 1, dtype=torch.float64)
         self.conditions_scale = torch.ones_like(self.conditions_mean)
@@ -100,6 +103,9 @@ class Statistics(nn.Module):
         mean = total.sum(0) / count.sum(0)
         scale = (square.sum(0) / count.sum(0) - mean.square()).clamp(min=0).sqrt()
         speed = (change.sum(0) / steps.sum(0)).sqrt()
+        # A solver's round-off in a channel that should be constant is no signal to magnify.
+        dust = (scale < 1e-30) | (scale < 1e-13 * (origin + mean).abs())
+        scale, speed = scale.masked_fill(dust, 0), speed.masked_fill(dust, 0)
         require(speed.any(), "The training split never changes in time, so it holds no dynamics.")
 
         statistics = Statistics(layout)
@@ -119,6 +125,8 @@ class Statistics(nn.Module):
             np.where(np.ptp(conditions, axis=0), conditions.std(0), 1)
         )
         statistics.find_patterns(trajectories)
+        statistics.noise = noise_per_change(trajectories, statistics.scale.numpy())
+        statistics.snapshots = sum(map(len, trajectories))
         return statistics
 
     def find_patterns(self, trajectories: Sequence[Trajectory]) -> None:

@@ -53,7 +53,11 @@ def _settling(times: np.ndarray, scaled: np.ndarray) -> dict[str, Any]:
     floor = max(1e-6, 20 * left[-len(times) // 10])
     late = (left > floor) & (left < max(1e-2, 30 * floor))
     rate = -np.polyfit(times[late], np.log(left[late]), 1)[0] if late.sum() > 2 else None
-    return {"kind": "settles", "time": float(times[(left < 0.01).argmax()]), "rate": rate}
+    settled = int((left < 0.01).argmax())
+    result = {"kind": "settles", "time": float(times[settled]), "rate": rate}
+    offset = (scaled - scaled[-1])[:settled, np.ptp(scaled, axis=0).argmax()]
+    rises = times[np.flatnonzero((offset[:-1] < 0) & (offset[1:] >= 0))]
+    return result | ({"period": float(np.diff(rises).mean())} if len(rises) > 2 else {})
 
 
 def long_run(subject: Subject, trajectory: Trajectory, spans: float) -> dict[str, Any]:

@@ -62,6 +62,7 @@ def _behaviour(run: dict[str, Any], names: Sequence[str]) -> str:
     match run["kind"]:
         case "settles":
             rate = f", at a rate of {run['rate']:.3g}" if run["rate"] else ""
+            rate += f", after swings of period {run['period']:.3g}" if "period" in run else ""
             return f"settles at {_place(run['state'], names)} by t = {run['time']:.3g}{rate}"
         case "oscillates":
             return (

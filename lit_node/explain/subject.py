@@ -52,7 +52,7 @@ class Subject:
         states = sample_states(trajectories, 5000 if self.is_small else 300)
         sample = model.statistics.fill(states).reshape(len(states), -1).double().numpy()
         self.sample, spread = sample, sample.reshape(-1, self.layout.channels).std(0)
-        self.spread = torch.from_numpy(np.where(spread > 0, spread, 1))
+        self.spread = torch.from_numpy(np.where(spread > 1e-30, spread, 1))
         if probes:
             self.view = probed(sample, self.layout, probes)
         elif self.layout.dof <= _PLOTTED:

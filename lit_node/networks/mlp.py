@@ -32,7 +32,8 @@ class MlpNetwork(Network):
         linear: Add the linear map.
         decay: Weight of the penalty on the MLP's weights.
         smoothness: Weight of the penalty on the field's third derivative, in and around the data.
-            It fills the gaps between trajectories as a spline would.
+            It fills the gaps between trajectories as a spline would. Both penalties grow for data
+            that is scarce and noisy.
         initial_std: Of normal initial weights, with zero biases. By default, torch's own start.
     """
 
@@ -55,7 +56,7 @@ class MlpNetwork(Network):
         require_at_least(0, decay=decay, smoothness=smoothness, initial_std=initial_std)
         self.widths, self.time_dependent = list(layers), time_dependent
         self.activations = list(activations) * (len(layers) // len(activations))
-        self.smoothness = smoothness
+        self.smoothness, self.doubt = smoothness, 0.0
         self.linear, self.decay, self.initial_std = linear, decay, initial_std
 
     def build(self, layout: Layout) -> None:
@@ -75,6 +76,8 @@ class MlpNetwork(Network):
                 nn.init.normal_(parameter, std=self.initial_std if "weight" in name else 0)
 
     def calibrate(self, states: Tensor, statistics: Statistics) -> None:
+        # Few and noisy samples can support only a simple field.
+        self.doubt = statistics.noise / statistics.snapshots
         count = len(self.extra_mean)
         self.extra_mean.copy_(statistics.conditions_mean[:count])
         self.extra_scale.copy_(statistics.conditions_scale[:count])
@@ -119,4 +122,6 @@ class MlpNetwork(Network):
         offsets = states.new_tensor([-0.75, -0.25, 0.25, 0.75])[:, None, None]
         a, b, c, d = self._mapping()(centres + offsets * directions / size**0.5)
         bend = ((d - a + 3 * (b - c)) / 0.5**3).square().mean().add(1e-20).sqrt()
-        return self.decay * torch.cat(weights).square().sum() + self.smoothness * bend
+        return (self.decay + 0.4 * self.doubt) * torch.cat(weights).square().sum() + (
+            self.smoothness + 7 * self.doubt
+        ) * bend

@@ -105,7 +105,9 @@ def labelled(arrays: dict[str, Any], path: Path, options: Options, nodes: int = 
             f"The input {key!r} of {path} must run over time or trajectories.",
         )
         fields[key] = xr.Variable(along, given)
-    return xr.Dataset(fields, coordinates)
+    dataset = xr.Dataset(fields, coordinates)
+    dataset["time"].attrs["source"] = time or "the index"
+    return dataset
 
 
 def _is_axis(line: np.ndarray) -> bool:

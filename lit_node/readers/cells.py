@@ -118,7 +118,7 @@ def _text_rows(path: Path) -> dict[int, list[str]]:
         lines = [line.replace("\t", " ").strip() for line in lines]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=False)
     try:
-        return {reader.line_num: row for row in reader if "".join(row).strip()}
+        return dict((reader.line_num, row) for row in reader if "".join(row).strip())  # noqa: C402
     except csv.Error as error:
         raise UserError(
             f"Line {reader.line_num} of {path} is broken ({error}). Mend it."

@@ -93,7 +93,14 @@ def trajectories_in(
             ].astype(float)
         states = LazyStates(partial(members[number], kept), range(length), layout.shape)
         trajectories.append(
-            Trajectory(name, times[:length], states, layout, inputs, time_source=time)
+            Trajectory(
+                name,
+                times[:length],
+                states,
+                layout,
+                inputs,
+                time_source=dataset[time].attrs.get("source", time),
+            )
         )
     return trajectories
 
