@@ -34,9 +34,8 @@ class PhasePortraits(Callback):
         return Subject(module.model, trajectories, settings.components, settings.probes)
 
     def _every(self, trainer: Trainer, module: Any) -> int:
-        if not trainer.is_global_zero or (
-            self.every_n_epochs is None and module.layout.dof > SMALL
-        ):
+        tabular = module.layout.dof <= SMALL and not module.layout.geometry.ndim
+        if not trainer.is_global_zero or (self.every_n_epochs is None and not tabular):
             return 0
         if self.every_n_epochs is None:
             return max(1, (trainer.max_epochs or 0) // _TIMES_PER_RUN)

@@ -3,7 +3,6 @@ model:
   network:
     class_path: lit_node.networks.GlobalGraphNetwork
   solver: rk4
-  substeps: 3  # for the graph pathway, which the training states do not wake
   derivative_epochs: 12
   rollout_length: 20
   learning_rate: 3.0e-3

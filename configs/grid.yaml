@@ -5,6 +5,7 @@ model:
   solver: rk4
   derivative_epochs: 16
   rollout_length: null  # from the noise in the data
+  ramp_epochs: 2
 nudging:
   every_n_epochs: 5
 trainer:

@@ -5,6 +5,7 @@ model:
   solver: rk4
   derivative_epochs: 12
   rollout_length: null  # from the noise in the data
+  ramp_epochs: 2
   learning_rate: 3.0e-3
 data:
   batch_size: 4

@@ -5,6 +5,7 @@ model:
   solver: rk4
   derivative_epochs: 4
   rollout_length: null  # from the noise in the data
+  ramp_epochs: 2
   learning_rate: 1.0e-2
 data:
   batch_size: 64

@@ -303,9 +303,9 @@ class NeuralODE(lightning.LightningModule):
         inputs = None if sample.inputs is None else sample.inputs[:, 0].to(self.device)
         states, times = self._encode(sample.states[:, 0]), sample.times[:, 0].to(self.device)
         field = self.dynamics.bind()
-        self._set_step(
-            interval / choose_substeps(self.solver.method, field, states, times, interval, inputs)
-        )
+        substeps = choose_substeps(self.solver.method, field, states, times, interval, inputs)
+        dormant = math.ceil(self.network.dormant_rate() * interval / 2)
+        self._set_step(interval / min(64, max(substeps, dormant)))
 
     def open_evaluation(self, case_number: int) -> Evaluation:
         """The case that is about to run, so that callbacks can add methods and watchers to it."""

@@ -3,6 +3,7 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 import xarray as xr
 
@@ -19,6 +20,8 @@ TINY = (
     "--data.simulator.resolution 24 --data.simulator.time_step 0.05 --data.simulator.steps 160 "
     "--data.simulator.save_every 1 --data.simulator.test [symmetric,vertical] --wandb.mode disabled"
 )
+SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public data files are absent")
 ONE_CASE = "--data.simulator.test [vertical]"
 QUIET = "--wandb.mode disabled --nudging.policies [] --deim.every_n_epochs 0 --baselines.modes 0"
 

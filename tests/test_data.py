@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import grid_layout, waves
+from helpers import SHARED, grid_layout, needs_shared, waves
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,8 +13,6 @@ from lit_node.data.statistics import Statistics
 from lit_node.data.trajectory import LazyStates, Trajectory, split_trajectories
 from lit_node.errors import UserError
 from lit_node.scores import ErrorMeter
-
-OSTIA = Path(__file__).resolve().parents[2] / "shared" / "data" / "ostia_monthly.nc"
 
 
 def read(dataset, saving=None, **options):
@@ -65,9 +63,9 @@ def test_bounded_axes_series_and_mask():
     assert lit_node.read("data.nc", periodic=[])[0].layout.geometry.periodic == []
 
 
-@pytest.mark.skipif(not OSTIA.exists(), reason="the shared data is absent")
+@needs_shared
 def test_sea_surface_temperature():
-    (trajectory,) = lit_node.read(OSTIA)
+    (trajectory,) = lit_node.read(SHARED / "ostia_monthly.nc")
     geometry = trajectory.layout.geometry
     assert trajectory.states.shape == (54, 18, 432, 1)
     assert geometry.periodic == ["longitude"]

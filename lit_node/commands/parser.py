@@ -19,7 +19,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from lit_node.callbacks import Baselines, DeimDiagnostics, NudgedRollout, PhasePortraits
 from lit_node.data.datamodule import DataModule
-from lit_node.errors import UserError
+from lit_node.errors import UserError, require
 from lit_node.explain.findings import ExplainSettings
 from lit_node.module import NeuralODE
 from lit_node.runs.config import SECTIONS, find_config, read_yaml, vetted
@@ -39,7 +39,7 @@ class Arguments:
             if flag in ("--config", "-c") and value is not None:
                 path = find_config(value)
                 self.config_names.append(path.stem)
-                read_yaml(path)
+                require(read_yaml(path), f"{path} holds no settings. Add some, or leave it out.")
                 value = str(path)
             self.options += [flag] if value is None else [f"{flag}={value}"]
 

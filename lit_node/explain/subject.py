@@ -43,7 +43,8 @@ class Subject:
         self.precision = torch.finfo(getattr(dynamics, "dtype", torch.float64)).eps
         if isinstance(dynamics, NeuralDynamics):
             # Roots and slopes want float64. A field would be too slow in it.
-            dynamics = copy.deepcopy(dynamics).cpu().eval()
+            shared = {id(each): each for each in dynamics.buffers() if each.is_sparse_csr}
+            dynamics = copy.deepcopy(dynamics, shared).cpu().eval()
             dynamics = dynamics.double() if self.is_small else dynamics
             self.precision = torch.finfo(dynamics.statistics.rate_scale.dtype).eps
             model = replace(model, dynamics=dynamics, statistics=dynamics.statistics)

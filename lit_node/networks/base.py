@@ -37,6 +37,10 @@ class Network(nn.Module):
         """`forward`, with the work that no state enters done once for a whole rollout."""
         return self
 
+    def dormant_rate(self) -> float:
+        """The fastest rate of any part that the training states do not wake."""
+        return 0.0
+
     def side_loss(self, states: Tensor, rates: Tensor, generator: Generator) -> Tensor | float:
         """A term that training adds to the rmse loss, given standardised states and their rates."""
         return 0.0

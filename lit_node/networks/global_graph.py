@@ -11,6 +11,10 @@ from lit_node.networks.mesh_operators import long_waves, message_tables, passed
 from lit_node.networks.pod import PodNetwork
 
 _ANCHORS = 400
+# A graph that misses this much of the training pairs' change has not found the physics.
+_TRUSTED_MISS = 0.4
+# The graph's stiffest mode, in typical frequencies.
+_GRAPH_RATE = 25
 _MAX_WAVE_VALUES = 2**24
 # In typical slopes. Steeper ones are not resolved, and would make the graph unstable.
 _STEEPEST = 3.0
@@ -107,7 +111,8 @@ class GlobalGraphNetwork(PodNetwork):
 
     Near the training data the global pathway, `PodNetwork`, acts alone. Away from it, the rate is
     that of the nearest training state, plus the graph's account of the difference. The graph
-    learns from pairs of training snapshots how a difference evolves. Boundary values that never
+    learns from pairs of training snapshots how a difference evolves, and is used only if it
+    fits them. Boundary values that never
     changed in training are held.
 
     Args:
@@ -123,6 +128,7 @@ class GlobalGraphNetwork(PodNetwork):
     free: Tensor
     anchors: Tensor
     familiar: Tensor
+    graph_miss: Tensor
 
     def __init__(
         self,
@@ -145,6 +151,7 @@ class GlobalGraphNetwork(PodNetwork):
         self.on_boundary = layout.geometry.on_boundary[:, None]
         self.register_buffer("free", torch.ones(layout.shape))
         self.register_buffer("anchors", torch.zeros(_ANCHORS, self.modes))
+        self.register_buffer("graph_miss", torch.ones(()))
         self.register_buffer("familiar", torch.ones(()))
         if self.graph:
             self.graph.build(layout)
@@ -164,6 +171,12 @@ class GlobalGraphNetwork(PodNetwork):
         if self.graph:
             self.graph.measure(states - self.centre, self.free)
 
+    def _graph_acts(self) -> bool:
+        return self.graph is not None and bool(self.graph_miss < _TRUSTED_MISS)
+
+    def dormant_rate(self) -> float:
+        return _GRAPH_RATE * float(self.frequency) if self._graph_acts() else 0.0
+
     def _graph_rate(self, state: Tensor, coefficients: Tensor) -> Tensor:
         assert self.graph
         distances = (coefficients[:, None] - self.anchors).square().sum(-1)
@@ -180,7 +193,11 @@ class GlobalGraphNetwork(PodNetwork):
             coefficients, rest = self.split(state)
             rate = self.modal_rate(coefficients).view_as(state) - self.fading * rest
             strangeness = (rest.flatten(1).norm(dim=1) / self.familiar - 1).clamp(0, 1)
-            if self.graph and not self.training and (rows := strangeness.nonzero()[:, 0]).numel():
+            if (
+                self._graph_acts()
+                and not self.training
+                and (rows := strangeness.nonzero()[:, 0]).numel()
+            ):
                 change = self._graph_rate(state[rows], coefficients[rows]) - rate[rows]
                 rate = rate.index_add(0, rows, strangeness[rows, None, None] * change)
             return rate * (self.free * (self.frequency / self.rate_scale))
@@ -194,4 +211,11 @@ class GlobalGraphNetwork(PodNetwork):
         with torch.autocast(states.device.type, enabled=False):
             carried = self.graph.carry((first + second) / 2, first - second, self.free)
         misses = (carried * self.frequency - change) * self.free
-        return loss + misses.norm() / change.norm().clamp(min=1e-20)
+        # Against the typical rate too, since two snapshots may hardly differ.
+        typical = self.rate_scale.square().mean() * change.numel()
+        miss = misses.norm() / (change.square().sum() + 0.01 * typical).sqrt()
+        if change.any():
+            self.graph_miss.lerp_(
+                (misses.norm() / change.norm()).detach().nan_to_num(2).clamp(max=2), 0.02
+            )
+        return loss + miss

@@ -71,8 +71,12 @@ class PodNetwork(Network):
         self.basis[:count] = modes * torch.where(modes.pow(3).sum(1, keepdim=True) < 0, -1, 1)
         self.sizes.zero_()[:count] = found.singular_values[:count] / len(states) ** 0.5
         self.rate_scale.copy_(statistics.rate_scale)
+        squares = fluctuations.square().reshape(-1, states.shape[-1]).mean(0)
+        moving = statistics.evolving.reshape(-1, states.shape[-1]).any(0) & (squares > 0)
+        speeds, squares = self.rate_scale[moving].square(), squares[moving]
+        # Damping far above a slow channel's own pace would leave N to cancel it finely.
         self.frequency.copy_(
-            (self.rate_scale.square().mean() / fluctuations.square().mean()).sqrt()
+            torch.minimum(speeds.mean() / squares.mean(), 4 * (speeds / squares).min()).sqrt()
         )
 
     def _force(self, coefficients: Tensor) -> Tensor:

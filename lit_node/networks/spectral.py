@@ -52,7 +52,7 @@ class SpectralNetwork(Network):
         require_at_least(1, filters=filters)
         require_at_least(0, hidden=hidden, sparsity=sparsity)
         self.filters, self.hidden = filters, hidden
-        self.symmetric, self.sparsity = symmetric, sparsity
+        self.symmetric, self.sparsity, self.doubt = symmetric, sparsity, 0.0
 
     def build(self, layout: Layout) -> None:
         grid, channels = layout.geometry, layout.channels
@@ -147,6 +147,8 @@ class SpectralNetwork(Network):
         return torch.fft.rfftn(fields, dim=self.axes).flatten(2)
 
     def calibrate(self, states: Tensor, statistics: Statistics) -> None:
+        # Noise can be fitted by any term, so it must cost more to switch one on.
+        self.doubt = 0.1 * statistics.noise
         self.input_mean.copy_(statistics.conditions_mean[:-1])
         self.input_scale.copy_(statistics.conditions_scale[:-1])
         # Channels often move together, and the dynamics then hang on their small differences.
@@ -238,4 +240,6 @@ class SpectralNetwork(Network):
         sizes = torch.cat([term.flatten() for term in terms])
         # The data holds almost none of the shortest waves, so nothing else stops L feeding them.
         growth = (self.operator_weights[own] @ self.operators[:, self.short_waves]).relu().amax(1)
-        return self.sparsity * ((sizes.square() + 1e-6).sqrt().sum() + 40 * growth.sum())
+        return (self.sparsity + self.doubt) * (
+            (sizes.square() + 1e-6).sqrt().sum() + 40 * growth.sum()
+        )

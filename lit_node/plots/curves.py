@@ -108,9 +108,9 @@ def probe_series(probe: Probe, evaluation: Evaluation) -> Figure:
             axes.plot(
                 times[: len(series)], series, c=colour, lw=2 if name == TRUTH else 0.9, label=name
             )
-            if name == TRUTH:
-                margin = 0.5 * np.ptp(series) + 1e-12
-                axes.set_ylim(series.min() - margin, series.max() + margin)
+            if name == TRUTH and len(seen := series[~np.isnan(series)]):
+                margin = 0.5 * np.ptp(seen) + 1e-12
+                axes.set_ylim(seen.min() - margin, seen.max() + margin)
         mark_training_end(axes, evaluation.case.training_end)
         axes.set_ylabel(plain(layout.label(layout.names[channel])))
     axes.set_xlabel(plain(layout.label("time")))

@@ -128,6 +128,11 @@ def read_file(path: Path, options: Options) -> list[Trajectory]:
     layout = Layout(Geometry.single_point(), tuple(variables), tuple(inputs or ()), units)
     trajectories = []
     for name, rows in labels.groupby(labels, sort=False).indices.items():
+        require(
+            len(rows) > 1 or not series,
+            f"Line {table.index[rows[0]]} of {path} is alone in its series, {name!r}. If it is a "
+            "total or a typo, remove or mend it.",
+        )
         rows = rows[np.argsort(times[rows], kind="stable")]
         if len(same := np.flatnonzero(np.diff(times[rows]) == 0)):
             first, second = table.index[rows[same[0] : same[0] + 2]]
