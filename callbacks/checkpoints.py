@@ -46,7 +46,7 @@ class Checkpoints(Checkpoint):
         error = float(metrics.get("val/mean_error", math.inf))
         rank = [-float(metrics.get("val/survived", 0)), math.inf if math.isnan(error) else error]
         # With no validation yet, the latest epoch is the best there is.
-        # A score from a handful of values is rough, so it must be clearly worse to keep an early epoch.
+        # A score from a handful of values is rough, so an early epoch must win clearly.
         cases = pl_module.data.splits.val
         values = sum(len(c.trajectory) - c.scored_from for c in cases) * pl_module.layout.dof
         lenient = [rank[0], rank[1] / (1 + values**-0.5 if values < 100 else 1)]

@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 import lightning
 import numpy as np
-import psutil
 import torch
 import torchmetrics
 from torch import Tensor, nn
@@ -20,6 +19,7 @@ from lit_node.errors import require, require_at_least, require_positive
 from lit_node.evaluation import Evaluation
 from lit_node.integrate import TABLEAUS, Solver, choose_substeps
 from lit_node.losses import central_rate, mean_square
+from lit_node.memory import kept_bytes, require_room
 from lit_node.model import Calibration, Model
 from lit_node.networks import Network, SpectralNetwork
 from lit_node.networks.foreign import Foreign
@@ -98,8 +98,8 @@ class NeuralODE(lightning.LightningModule):
             f"The adjoint needs a torchdiffeq solver, not {solver}. Use dopri5 or torchdiffeq.rk4.",
         )
         require(not (adjoint and checkpointing), "Choose adjoint or checkpointing, not both.")
-        # Held in a tuple until `dynamics` owns it, so that its weights have one name.
         network = SpectralNetwork() if network is None else network
+        # Held in a tuple until `dynamics` owns it, so that its weights have one name.
         self._unbuilt = (network if isinstance(network, Network) else Foreign(network),)
         self.solver, self.substeps = Solver(solver, rtol=rtol, atol=atol), substeps
         self.scaling, self.adjoint, self.checkpointing = scaling, adjoint, checkpointing
@@ -168,36 +168,18 @@ class NeuralODE(lightning.LightningModule):
         self._length = self.rollout_length or max(
             1, min(longest, 500) if self.hidden_states else needed
         )
-        self._require_memory()
+        require_room(self._step_bytes())
         self.data.segments.draw(1, self._length + 1, np.random.default_rng(0))
 
-    def _require_memory(self) -> None:
-        """Count what one call keeps for the backward pass, and refuse a step that cannot fit."""
-        kept, batch = [], self._training_sample(1)
+    def _step_bytes(self) -> int:
+        batch = self._training_sample(1)
+        latent = self._encode(batch.states[:1, 0])
         inputs = None if batch.inputs is None else batch.inputs[:1, 0]
-        latent, field = self._encode(batch.states[:1, 0]).requires_grad_(), self.dynamics.bind()
-
-        def keep(tensor: Tensor) -> Tensor:
-            kept.append(tensor.nbytes if tensor.grad_fn and not tensor.is_sparse_csr else 0)
-            return tensor
-
-        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-            field(latent, batch.times[:1, 0], inputs)
+        call = kept_bytes(self.dynamics.bind(), latent, batch.times[:1, 0], inputs)
+        stages = len(TABLEAUS.get(self.solver.method, TABLEAUS["rk4"]).weights)
         intervals = 1 if self.checkpointing or self.adjoint else self._length
-        stages = len(TABLEAUS[self.solver.method].weights) if self.solver.method in TABLEAUS else 4
-        size = self.data.batch_size * (
-            sum(kept) * stages * intervals * (self.substeps or 1) + 4 * latent.nbytes * self._length
-        )
-        room = (
-            torch.cuda.mem_get_info()[1]
-            if torch.cuda.is_available()
-            else psutil.virtual_memory().total
-        )
-        require(
-            size < 1.5 * room,
-            f"A training step would need about {size / 1e9:.0f} GB, and there are {room / 1e9:.0f}. Lower "
-            "--data.batch_size or --model.rollout_length, or set --model.checkpointing true.",
-        )
+        calls = stages * (self.substeps or 1) * intervals
+        return self.data.batch_size * (call * calls + 4 * latent.nbytes * self._length)
 
     def _set_step(self, step: float | None) -> None:
         if self.substeps:

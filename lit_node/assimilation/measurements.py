@@ -26,7 +26,7 @@ class Measurements:
     values: np.ndarray
 
     def hold_back(self, share: float) -> np.ndarray:
-        """Which readings to keep for scoring: whole sensors, or with fewer than five, whole times."""
+        """The readings to score on: whole sensors, or with fewer than five, whole times."""
         groups = self.sensors if len(np.unique(self.sensors)) >= 5 else self.times
         shuffled = np.random.default_rng(0).permutation(np.unique(groups))
         return np.isin(groups, shuffled[: round(share * len(shuffled))])
@@ -55,7 +55,8 @@ def read_measurements(path: Path, layout: Layout) -> Measurements:
         unknown = given[~given.isin(layout.names)]
         require(
             unknown.empty,
-            f"Line {unknown.index.min()} of {path} names an unknown variable. Choose from {list(layout.names)}.",
+            f"Line {unknown.index.min()} of {path} names an unknown variable. "
+            f"Choose from {list(layout.names)}.",
         )
         channels = given.map(layout.names.index).to_numpy(int)
     points = np.zeros(len(table), int)
@@ -66,7 +67,8 @@ def read_measurements(path: Path, layout: Layout) -> Measurements:
         points = geometry.nearest(places)
         require(
             (points >= 0).all(),
-            f"Line {table.index[points.argmin()]} of {path} lies outside the domain. Check its position and units.",
+            f"Line {table.index[points.argmin()]} of {path} lies outside the domain. "
+            "Check its position and units.",
         )
     return Measurements(
         times, points * layout.channels + channels, to_numbers(table[columns["value"]], table, path)
@@ -84,7 +86,7 @@ def _on_the_models_clock(days: np.ndarray, unit: str, layout: Layout, path: Path
 
 
 class MeasuredCorrection:
-    """Corrects row 0 of a batch, and leaves row 1 free, so both can be scored on held-back readings.
+    """Corrects row 0 of a batch, and leaves row 1 free, to score both on held-back readings.
 
     Each reading counts at the rollout's nearest time.
     """
@@ -106,7 +108,8 @@ class MeasuredCorrection:
         self.within = (steps >= 0) & (steps < len(times))
         require(
             self.within.any(),
-            f"No reading lies between t = {times[0]:g} and {times[-1]:g}. Check --start_time and --horizon.",
+            f"No reading lies between t = {times[0]:g} and {times[-1]:g}. "
+            "Check --start_time and --horizon.",
         )
         self.model, self.readings, self.held = model, readings, readings.hold_back(share)
         order = np.argsort(steps, kind="stable")

@@ -60,7 +60,7 @@ def describe(trajectories: Sequence[Trajectory]) -> Iterator[str]:
             else f", in steps of {steps.min():.6g} to {steps.max():.6g}"
         )
     source = f" (from {trajectories[0].time_source!r})" if trajectories[0].time_source else ""
-    yield f"{layout.label('time').replace('time', 'Time', 1)}{source}: {start:.8g} to {end:.8g}{pace}"
+    yield f"T{layout.label('time')[1:]}{source}: {start:.8g} to {end:.8g}{pace}"
     if layout.geometry.ndim:
         outside = float((~layout.geometry.mask).double().mean())
         yield f"Geometry: {layout.geometry.describe()}" + (

@@ -19,7 +19,7 @@ class DataModule(lightning.LightningDataModule):
     """Trajectories from a file or from a built-in simulator.
 
     Args:
-        path: A table, grid or mesh file, or a folder or pattern of them. It takes the place of the simulator.
+        path: A data file, or a folder or pattern of them. It takes the place of the simulator.
         simulator: A built-in data set, generated on first use.
         time: The column or key of the times.
         variables: The file's variables that make up the state.

@@ -41,7 +41,7 @@ class Segments(torch.utils.data.Dataset):
     def draw(
         self, count: int, snapshots: int, generator: np.random.Generator, from_first: bool = False
     ) -> np.ndarray:
-        """Origins, with every possible segment equally likely. A short trajectory is one segment."""
+        """Origins, with every segment equally likely. A short trajectory is one segment."""
         require(
             snapshots <= self.lengths.max(),
             f"A segment of {snapshots} snapshots does not fit in the training split, whose longest "

@@ -16,7 +16,7 @@ from lit_node.networks.base import Network
 class SpectralNetwork(Network):
     """Learned Fourier filters, combined point by point.
 
-    With z the channels, any known inputs, some filtered copies of them and the gradients of those copies,
+    With z the channels, any known inputs, filtered copies of the channels and their gradients,
 
         du/dt = L u + w . z + z . Q z + MLP(u),
 

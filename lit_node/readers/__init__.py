@@ -30,7 +30,7 @@ def read(
     axes: Names = None,
     periodic: Names = None,
 ) -> list[Trajectory]:
-    """The trajectories in a file, a folder or a pattern of files. States are read as they are sliced.
+    """The trajectories in a file, folder or pattern. States are read as they are sliced.
 
     Args:
         path: A table, a grid or a mesh.

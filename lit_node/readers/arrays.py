@@ -17,6 +17,7 @@ from lit_node.readers.options import Options
 from lit_node.readers.stores import open_arrays, values, variable
 
 _SPACE = ("x", "y", "z")
+_USUAL = ("t", *_SPACE, "trajectory", "channel")
 
 
 def read_file(path: Path, options: Options) -> list[Trajectory]:
@@ -44,7 +45,7 @@ def _line(array: Any) -> np.ndarray | None:
 
 
 def labelled(arrays: dict[str, Any], path: Path, options: Options, nodes: int = 0) -> xr.Dataset:
-    """The fields, with their axes named. `nodes` is the length of a mesh's axis, if there is one."""
+    """The fields, with their axes named. `nodes` is the length of a mesh's axis, if any."""
     lines = {key: line for key, array in arrays.items() if (line := _line(array)) is not None}
     time = options.time or next((key for key in arrays if key.lower() in TIME_NAMES), None)
     require(time is None or time in arrays, f"`time` is {time!r}, but {path} holds {list(arrays)}.")
@@ -72,8 +73,8 @@ def labelled(arrays: dict[str, Any], path: Path, options: Options, nodes: int = 
     dims = options.axes or _match_axes(shape, known, time, keys)
     require(
         dims and len(dims) == len(set(dims)) == len(shape),
-        f"Cannot tell the axes of {keys[0]!r}, of shape {shape}, in {path}. Set the option `axes` to "
-        f"their {len(shape)} names in order, from {list(dict.fromkeys([*known, 't', *_SPACE, 'trajectory', 'channel']))}.",
+        f"Cannot tell the axes of {keys[0]!r}, of shape {shape}, in {path}. Set the option `axes` "
+        f"to their {len(shape)} names in order, from {list(dict.fromkeys([*known, *_USUAL]))}.",
     )
     assert dims
     clock = time if time in dims else next((dim for dim in dims if dim.lower() in TIME_NAMES), None)
@@ -85,7 +86,7 @@ def labelled(arrays: dict[str, Any], path: Path, options: Options, nodes: int = 
         line = line[:size] if line is not None and dim == clock and len(line) == size + 1 else line
         require(
             line is None or len(line) == size,
-            f"The axis {dim!r} of {path} has {size} values but {0 if line is None else len(line)} coordinates. Check `axes`.",
+            f"The axis {dim!r} of {path} has {size} values, unlike its coordinates. Check `axes`.",
         )
         if line is not None or dim == clock:
             coordinates["time" if dim == clock else dim] = np.arange(size) if line is None else line

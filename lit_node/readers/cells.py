@@ -16,11 +16,15 @@ _MAX_BYTES = 2**30
 _EMPTY = {"", "na", "n/a", "nan", "null", "none", "#n/a", "-", "--", "?", ".", "missing"}
 _NUMBER = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?"
 _VALUE = re.compile(rf"{_NUMBER}$|\d{{1,4}}[-/.]\d{{1,2}}([-/.]\d{{1,4}})?\b|\d+:\d\d")
+_DATE = (
+    r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}|\d{4}-\d\d$|\d+:\d\d"
+    r"|.*[A-Za-z]{3}.*\d{4}|\d+-[A-Za-z]{3}-\d"
+)
 _HEAD = 200
 
 
 def read_cells(path: Path) -> pd.DataFrame:
-    """Text cells, NaN where empty. The index is the line number; with no header, columns are "0"..."""
+    """Text cells by line number, NaN where empty. With no header, columns go by number."""
     require(path.stat().st_size <= _MAX_BYTES, f"{path} is over 1 GB. Save it as NetCDF.")
     rows = _sheet_rows(path) if path.suffix.lower() == ".xlsx" else _text_rows(path)
     require(rows, f"{path} is empty.")
@@ -38,7 +42,7 @@ def read_cells(path: Path) -> pd.DataFrame:
         above.pop()
     require(
         above or first == 0 or sum(map(bool, head[first - 1])) < max(2, width - 1),
-        f"Line {numbers[first - 1]} of {path} has fewer names than the table has columns. Add them.",
+        f"Line {numbers[first - 1]} of {path} has fewer names than there are columns. Add them.",
     )
     names = above[-1][: _filled(above[-1])] if above else [str(each) for each in range(width)]
     if above and len(names) > width and names[0] == "#":
@@ -134,8 +138,7 @@ def looks_numeric(column: pd.Series) -> bool:
 
 
 def looks_like_dates(column: pd.Series) -> bool:
-    pattern = r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}|\d{4}-\d\d$|\d+:\d\d|.*[A-Za-z]{3}.*\d{4}|\d+-[A-Za-z]{3}-\d"
-    return bool(column.dropna().head(1000).str.match(pattern).mean() >= 0.5)
+    return bool(column.dropna().head(1000).str.match(_DATE).mean() >= 0.5)
 
 
 def to_numbers(column: pd.Series, table: pd.DataFrame, path: Path) -> np.ndarray:

@@ -86,7 +86,7 @@ def trajectories_in(
             ]
             require(
                 all(set(each.dims) <= {time_dim} for each in columns),
-                f"The inputs {known} of {path} may vary with time and trajectory, but not in space.",
+                f"The inputs {known} of {path} may vary with time and trajectory, not in space.",
             )
             inputs = np.stack([np.broadcast_to(each, times.shape) for each in columns], 1)[
                 :length

@@ -32,7 +32,8 @@ def to_mesh(points: np.ndarray, cells: Mapping[str, np.ndarray], path: Path) -> 
     corners = np.concatenate(parts).astype(np.int64)
     require(
         len(corners) and corners.shape[1] == points.shape[1] + 1,
-        f"{path} needs flat triangles or quads, or tetrahedra; it has {list(cells)} in {points.shape[1]}-D.",
+        f"{path} needs flat triangles or quads, or tetrahedra; "
+        f"it has {list(cells)} in {points.shape[1]}-D.",
     )
     require(
         corners.min() >= 0 and corners.max() < len(points),

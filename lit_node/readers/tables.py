@@ -84,7 +84,8 @@ def _find_series(
     labels = [name for name in apart if not looks_numeric(table[name])]
     require(
         not apart or len(labels) == 1,
-        f"The times of {path} repeat. If it has several series, set the option `series` to one of {apart}.",
+        f"The times of {path} repeat. If it has several series, set the option `series` "
+        f"to one of {apart}.",
     )
     return labels[0] if labels else None
 

@@ -90,8 +90,8 @@ def vetted(stored: Mapping[str, Any], named: Collection[str]) -> dict[str, Any]:
                     and isinstance(value.get("init_args", {}), dict),
                     f"The stored config of {path} has more than init_args. Remove the rest.",
                 )
-                # Lightning's classes have options that name classes. A named one is trusted.
-                foreign = path in _TORCH_AND_LIGHTNING
+                # Any option of a class that is not ours might itself take a class.
+                foreign = path not in _OWN_CLASSES
                 for name, each in value.get("init_args", {}).items():
                     check(str(name), each, foreign)
             else:

@@ -1,0 +1,34 @@
+"""Refusing a training step that cannot fit, before it is tried."""
+
+import psutil
+import torch
+from torch import Tensor
+
+from lit_node.errors import require
+from lit_node.integrate import VectorField
+
+# A tensor that two operations keep is counted twice.
+_OVERCOUNT = 1.5
+
+
+def kept_bytes(field: VectorField, latent: Tensor, time: Tensor, inputs: Tensor | None) -> int:
+    """What one call keeps for the backward pass."""
+    sizes = []
+
+    def keep(tensor: Tensor) -> Tensor:
+        sizes.append(tensor.nbytes if tensor.grad_fn else 0)
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        field(latent.detach().requires_grad_(), time, inputs)
+    return sum(sizes)
+
+
+def require_room(size: float) -> None:
+    on_gpu = torch.cuda.is_available()
+    room = torch.cuda.mem_get_info()[1] if on_gpu else psutil.virtual_memory().total
+    require(
+        size < _OVERCOUNT * room,
+        f"A training step would need about {size / 1e9:.0f} GB of the {room / 1e9:.0f} here. Lower "
+        "--data.batch_size or --model.rollout_length, or set --model.checkpointing true.",
+    )
