@@ -25,6 +25,22 @@ def save_findings(findings: Findings, folder: Path) -> None:
     write_text(folder / "findings.txt", f"{findings}\n")
 
 
+def _series(states: Any, times: Any, inputs: Any) -> tuple[np.ndarray, list[tuple[Any, Any]]]:
+    """The times, and each trajectory's states with its inputs (time, input) or None."""
+    require(times is not None, "Give the times of the states.")
+    clock = to_tensor(times).double().numpy()
+    require(
+        clock.ndim == 1 and len(clock) > 1 and (np.diff(clock) > 0).all(), "times must increase."
+    )
+    if not (isinstance(states, list) and np.ndim(states[0]) > 1):
+        states, inputs = [states], None if inputs is None else [inputs]
+    levels = [None] * len(states)
+    if inputs is not None:
+        levels = [np.ones((len(clock), 1)) * np.asarray(each) for each in inputs]
+    arrays = [like(each, to_tensor(each)) for each in states]
+    return clock, list(zip(arrays, levels, strict=True))
+
+
 def explain_model(
     rhs: Model | Callable[..., Any],
     states: Any,
@@ -54,73 +70,27 @@ def explain_model(
         **settings: Those of `ExplainSettings`, such as `positive` and `conserved`.
     """
     options = ExplainSettings(**settings)
-    example = states
     if isinstance(states, list) and states and isinstance(states[0], Trajectory):
-        trajectories, example = states, states[0].states[0]
-        layout = states[0].layout
-        model = (
-            rhs
-            if isinstance(rhs, Model)
-            else wrap(
-                rhs,
-                example,
-                states[0].times,
-                layout.geometry,
-                "rk4",
-                substeps,
-                batched,
-                layout.names,
-            )
-        )
+        first, series = states[0], []
+        example, clock, geometry = first.states[0], first.times, first.layout.geometry
+        names, held = first.names, None if first.inputs is None else first.inputs[0]
     else:
-        require(times is not None, "Give the times of the states.")
-        several = isinstance(states, list) and np.ndim(states[0]) > 1
-        series, held = (
-            (states, inputs) if several else ([states], None if inputs is None else [inputs])
-        )
-        clock = to_tensor(times).double().numpy()
+        clock, series = _series(states, times, inputs)
+        (array, level), geometry = series[0], None
+        example = array if array.ndim == 1 else array[0]
+        held = None if level is None else level[0]
+    model = rhs
+    if not isinstance(model, Model):
+        model = wrap(model, example, clock, geometry, "rk4", substeps, batched, names, held)
+
+    trajectories = [] if series else states
+    for number, (array, level) in enumerate(series):
+        values = to_tensor(model.rollout(array, clock, level) if array.ndim == 1 else array)
         require(
-            clock.ndim == 1 and len(clock) > 1 and (np.diff(clock) > 0).all(),
-            "times must increase.",
+            len(values) == len(clock), f"There are {len(clock)} times but {len(values)} states."
         )
-        levels = (
-            [None] * len(series)
-            if held is None
-            else [
-                np.broadcast_to(
-                    np.atleast_1d(each), (len(clock), np.shape(np.atleast_1d(each))[-1])
-                ).astype(float)
-                for each in held
-            ]
-        )
-        arrays = [to_tensor(each).detach().cpu() for each in series]
-        example = like(series[0], arrays[0] if arrays[0].ndim == 1 else arrays[0][0])
-        model = (
-            rhs
-            if isinstance(rhs, Model)
-            else wrap(
-                rhs,
-                example,
-                clock,
-                None,
-                "rk4",
-                substeps,
-                batched,
-                names,
-                None if held is None else levels[0][0],  # type: ignore[index]
-            )
-        )
-        trajectories = []
-        for number, (array, level) in enumerate(zip(arrays, levels, strict=True)):
-            values = (
-                model.rollout(array.numpy(), clock, level) if array.ndim == 1 else array.numpy()
-            )
-            require(
-                len(values) == len(clock), f"There are {len(clock)} times but {len(values)} states."
-            )
-            trajectories.append(
-                Trajectory(f"trajectory_{number}", clock, values, model.layout, level)
-            )
+        data = values.detach().cpu().numpy()
+        trajectories.append(Trajectory(f"trajectory_{number}", clock, data, model.layout, level))
     model.checked(trajectories[0].states[0])
     if truth:
         true_rhs = FunctionDynamics(truth, example, batched).rhs
