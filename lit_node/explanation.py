@@ -70,8 +70,9 @@ def explain_model(
         **settings: Those of `ExplainSettings`, such as `positive` and `conserved`.
     """
     options = ExplainSettings(**settings)
+    series: list[tuple[Any, Any]] = []
     if isinstance(states, list) and states and isinstance(states[0], Trajectory):
-        first, series = states[0], []
+        first = states[0]
         example, clock, geometry = first.states[0], first.times, first.layout.geometry
         names, held = first.names, None if first.inputs is None else first.inputs[0]
     else:

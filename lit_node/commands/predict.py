@@ -101,7 +101,7 @@ def _measured(run: TrainedRun, times: np.ndarray) -> MeasuredCorrection:
     settings, nudging = run.app.config, run.app.config["nudging"]
     readings = read_measurements(Path(settings["sensors"]).expanduser(), run.model.layout)
     # Real sensors stay put, so their news must reach further than a moving one's.
-    spreading = nudging["spreading"] or "optimal"
+    spreading: Any = nudging["spreading"] or "optimal"
     width = 0.7 if spreading == "optimal" else None
     method = Method(
         "adaptive",

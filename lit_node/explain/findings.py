@@ -81,7 +81,8 @@ def analyse(subject: Subject, settings: ExplainSettings) -> Findings:
     doubts = [
         f"it breaks the rule that {each['constraint']}" for each in constraints if each["broken"]
     ]
-    if subject.is_learned and coverage < _LEAST_COVERAGE:
+    # The box of a few components says little of where a large state may go.
+    if subject.is_learned and subject.view.kind == "whole" and coverage < _LEAST_COVERAGE:
         doubts.append(
             f"data lies near only {coverage:.0%} of its box, so train from more initial states"
         )
