@@ -13,7 +13,6 @@ pytestmark = pytest.mark.dolfinx
 def test_reattachment(reynolds, erturk):
     flow = StepFlow(Channel(height=2, cell_size=0.1, walled=True), 2 / reynolds, 0.1)
     flow.run(80)
-    print(reynolds, flow.reattachment())
     assert flow.reattachment() == pytest.approx(erturk, rel=0.03)
 
 
