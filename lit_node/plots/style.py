@@ -40,5 +40,7 @@ def plain(text: str) -> str:
 
 def panels(rows: int, columns: int, size: tuple[float, float], **shared: Any) -> tuple[Figure, Any]:
     """A figure and its (row, column) array of axes, each about `size` inches."""
-    figure = Figure((size[0] * columns + 0.8, size[1] * rows + 0.5), layout="constrained")
+    # Any lower, and a long axis label is cut off.
+    height = max(size[1] * rows + 0.5, 2.6)
+    figure = Figure((size[0] * columns + 0.8, height), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **shared)
