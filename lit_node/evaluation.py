@@ -56,7 +56,7 @@ class Evaluation:
     def _run(self) -> None:
         model, trajectory = self.model, self.case.trajectory
         times = torch.tensor(trajectory.times)
-        inputs = None if trajectory.inputs is None else torch.tensor(trajectory.inputs)
+        inputs = trajectory.input_tensor()
         snapshots = (snapshot.to(model.device) for snapshot in trajectory.snapshots())
         truth = next(snapshots)
         start = model.statistics.fill(truth if self.initial is None else self.initial.to(truth))

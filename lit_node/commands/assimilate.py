@@ -81,7 +81,7 @@ def _recommended(run: TrainedRun, case: Case, budget: int | None) -> list[dict[s
     """Where `adaptive` would fix its sensors for this case. It sees the model alone."""
     model, trajectory = run.model, case.trajectory
     setting = Setting(Method(budget=budget, moving=False), model)
-    inputs = None if trajectory.inputs is None else torch.tensor(trajectory.inputs)
+    inputs = trajectory.input_tensor()
     start, times = torch.from_numpy(trajectory.states[0]), torch.tensor(trajectory.times)
     layout, rows = model.layout, []
     for sensor in fixed_sensors(model, [setting], start, times, inputs)[0].tolist():

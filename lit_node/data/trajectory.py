@@ -84,6 +84,9 @@ class Trajectory:
             inputs=None if self.inputs is None else self.inputs[rows],
         )
 
+    def input_tensor(self, rows: slice = slice(None)) -> Tensor | None:
+        return None if self.inputs is None else torch.tensor(self.inputs[rows])
+
     def inputs_at(self, times: np.ndarray) -> np.ndarray | None:
         """Each input keeps its value until the next snapshot, and its last one for ever."""
         rows = np.searchsorted(self.times, times, side="right").clip(min=1) - 1
@@ -102,7 +105,7 @@ class Trajectory:
         """d state / dt at each snapshot: the solver's, or else second-order time differences."""
         for rows in self.blocks():
             if self.true_rhs is not None:
-                inputs = None if self.inputs is None else torch.tensor(self.inputs[rows])
+                inputs = self.input_tensor(rows)
                 states = torch.from_numpy(self.states[rows])
                 yield from self.true_rhs(states, torch.tensor(self.times[rows]), inputs)
             else:

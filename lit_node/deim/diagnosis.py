@@ -36,7 +36,7 @@ class Diagnosis:
 
         start = model.statistics.fill(torch.from_numpy(trajectory.states[0]).to(model.device))
         time = torch.tensor(self.times[:1])
-        inputs = None if trajectory.inputs is None else torch.tensor(trajectory.inputs[:1])
+        inputs = trajectory.input_tensor(slice(1))
         self._noise = model_round_off(model, start, time, inputs)
         stored = torch.from_numpy(trajectory.states[0]).dtype
         rounding = 0.3 * torch.finfo(stored).eps * start.cpu()

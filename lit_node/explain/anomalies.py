@@ -29,7 +29,7 @@ def disagreement(subject: Subject, trajectory: Trajectory) -> np.ndarray:
         latent = dynamics.encode(model.statistics.fill(states))
         for lag in range(1, min(3, len(part))):
             start, span = times[lag - 1 : -1], times.diff()[lag - 1 :]
-            inputs = None if part.inputs is None else torch.tensor(part.inputs[lag - 1 : -1])
+            inputs = part.input_tensor(slice(lag - 1, -1))
             substeps = model.solver.substeps(float(span.max()))
             latent = model.solver.advance(field, latent[:-1], start, span, substeps, inputs)
             misses = (dynamics.decode(latent) - states[lag:]) / subject.spread

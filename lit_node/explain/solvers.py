@@ -42,7 +42,7 @@ def compare_solvers(subject: Subject) -> dict[str, Any]:
     for solver in solvers:
         counted = _Counted(model.dynamics)
         variant = replace(model, dynamics=counted, solver=solver)
-        inputs = None if part.inputs is None else torch.tensor(part.inputs)
+        inputs = part.input_tensor()
         states = torch.cat(
             [s.states for s in variant.stream(truth[:1], torch.tensor(part.times), inputs)]
         )

@@ -117,7 +117,7 @@ class Subject:
     @torch.no_grad()
     def states_along(self, trajectory: Trajectory) -> Iterator[Tensor]:
         """The model's rollout, up to any blow-up."""
-        inputs = None if trajectory.inputs is None else torch.tensor(trajectory.inputs)
+        inputs = trajectory.input_tensor()
         start, times = torch.from_numpy(trajectory.states[:1]), torch.tensor(trajectory.times)
         for step in self.model.stream(start, times, inputs):
             if not step.alive[0]:
