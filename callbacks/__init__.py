@@ -6,6 +6,7 @@ from .deim import DeimDiagnostics
 from .nudging import NudgedRollout
 from .portraits import PhasePortraits
 from .report import Report
+from .signals import StopOnSignal
 
 __all__ = [
     "Baselines",
@@ -14,4 +15,5 @@ __all__ = [
     "NudgedRollout",
     "PhasePortraits",
     "Report",
+    "StopOnSignal",
 ]

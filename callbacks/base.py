@@ -1,15 +1,16 @@
 """What the callbacks share: one pair of hooks around every validation or test case."""
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from lightning import Callback, Trainer
 from matplotlib.figure import Figure
-from torchmetrics import MeanMetric
 
+from lit_node.data.datamodule import NO_CASE
 from lit_node.evaluation import Evaluation
+from lit_node.files import save_figure
+from lit_node.ranks import all_items
 from lit_node.runs.folder import RunFolder
 from lit_node.runs.loggers import log_figure
 
@@ -22,11 +23,14 @@ def run_folder(trainer: Trainer) -> RunFolder:
 
 
 class CaseCallback(Callback):
-    """Subclasses add to a case's evaluation before it runs, and read it afterwards."""
+    """Subclasses add to a case's evaluation before it runs, and read it afterwards.
+
+    Each rank sees its own cases. Validation logs the means of whatever is put in their `scores`.
+    """
 
     def __init__(self, every_n_epochs: int = 1) -> None:
         self.every_n_epochs = every_n_epochs
-        self._means: dict[str, MeanMetric] = defaultdict(lambda: MeanMetric(nan_strategy="ignore"))
+        self._drawn: list[tuple[str, Path]] = []
 
     def before_case(self, evaluation: Evaluation) -> None:
         pass
@@ -34,22 +38,17 @@ class CaseCallback(Callback):
     def after_case(self, evaluation: Evaluation) -> None:
         pass
 
-    def record(self, evaluation: Evaluation, scores: Mapping[str, float]) -> None:
-        """Keep a case's scores. Validation logs their means over the cases."""
-        evaluation.scores.update(scores)
-        if self.stage == "val":
-            for name, value in scores.items():
-                self._means[name].to(evaluation.model.device).update(value)
-
     def draw(self, evaluation: Evaluation, name: str, make: Callable[[], Figure]) -> None:
         trainer = self.trainer
-        if self._number >= _DRAWN[self.stage] or not trainer.is_global_zero:
+        if self._number >= _DRAWN[self.stage]:
             return
         if self.stage == "val":
             key, stem = f"val/{name}", f"val_{name}_epoch_{trainer.current_epoch:04d}"
         else:
             key, stem = f"test/{evaluation.case.name}/{name}", f"test_{evaluation.case.name}_{name}"
-        log_figure(trainer, key, make(), run_folder(trainer).figure(stem))
+        file = run_folder(trainer).figure(stem)
+        save_figure(make(), file)
+        self._drawn.append((key, file))
 
     def _due(self, trainer: Trainer) -> bool:
         if trainer.testing:
@@ -58,23 +57,24 @@ class CaseCallback(Callback):
         due = every and (epoch % every == 0 or epoch == trainer.max_epochs)
         return bool(due) and not trainer.sanity_checking
 
-    def _start(
-        self, trainer: Trainer, module: Any, batch: Any, number: int, loader: int = 0
-    ) -> None:
+    def _start(self, trainer: Trainer, module: Any, number: int, *_: Any, **__: Any) -> None:
         self.trainer, self._number = trainer, number
         self.simulator = module.data.simulator
         self.stage = "test" if trainer.testing else "val"
-        if self._due(trainer):
-            self.before_case(module.open_evaluation(batch))
+        if number != NO_CASE and self._due(trainer):
+            self.before_case(module.open_evaluation(number))
 
     def _end(self, trainer: Trainer, module: Any, *_: Any, **__: Any) -> None:
-        if self._due(trainer):
+        if self._number != NO_CASE and self._due(trainer):
             self.after_case(module.evaluation)
+
+    def _log_figures(self, trainer: Trainer, pl_module: Any) -> None:
+        for key, file in all_items(self._drawn):
+            # Nodes may have disks of their own.
+            if trainer.is_global_zero and file.exists():
+                log_figure(trainer, key, file)
+        self._drawn = []
 
     on_validation_batch_start = on_test_batch_start = _start  # type: ignore[assignment]
     on_validation_batch_end = on_test_batch_end = _end  # type: ignore[assignment]
-
-    def on_validation_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
-        for name, mean in sorted(self._means.items()):
-            pl_module.log(f"val/{name}", mean.compute(), sync_dist=True)
-        self._means.clear()
+    on_validation_epoch_end = on_test_epoch_end = _log_figures

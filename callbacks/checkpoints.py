@@ -1,5 +1,6 @@
 """best.ckpt and last.ckpt."""
 
+import io
 import math
 from dataclasses import asdict
 from pathlib import Path
@@ -10,7 +11,7 @@ from lightning import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from lit_node.files import replacing
+from lit_node.files import write_durably
 from lit_node.runs.checkpoint import KEY, read_checkpoint, restore
 from lit_node.trust import calibrate
 
@@ -21,8 +22,10 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     """Lightning stages a save in TMPDIR, and a kill during the copy ruins the old file."""
 
     def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
-        with replacing(Path(path)) as draft:
-            torch.save(checkpoint, draft)
+        # Writing to a file itself, torch would report a full disk as a fault in its archive.
+        content = io.BytesIO()
+        torch.save(checkpoint, content)
+        write_durably(Path(path), content.getbuffer())
 
     def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: Any = None) -> Any:
         return torch.load(path, map_location="cpu", weights_only=True)
@@ -47,7 +50,7 @@ class Checkpoints(Checkpoint):
         rank = [-float(metrics.get("val/survived", 0)), math.inf if math.isnan(error) else error]
         # With no validation yet, the latest epoch is the best there is.
         # A score from a handful of values is rough, so an early epoch must win clearly.
-        cases = pl_module.data.splits.val
+        cases = pl_module.data.val_cases
         values = sum(len(c.trajectory) - c.scored_from for c in cases) * pl_module.layout.dof
         lenient = [rank[0], rank[1] / (1 + values**-0.5 if values < 100 else 1)]
         if self.best is None or lenient < self.best or "val/mean_error" not in metrics:
@@ -55,17 +58,17 @@ class Checkpoints(Checkpoint):
             trainer.save_checkpoint(folder.best, weights_only=False)
             if trainer.is_global_zero:
                 folder.update_summary(val={"epoch": trainer.current_epoch, "mean_error": error})
-        trainer.save_checkpoint(folder.last, weights_only=False)
         if trainer.is_global_zero:
             folder.update_summary(steps=trainer.global_step)
+        trainer.save_checkpoint(folder.last, weights_only=False)
 
-    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
         """Calibrate the warning. That takes a long rollout, so it is done for best.ckpt alone."""
         file = run_folder(trainer).best
         if not (trainer.is_global_zero and file.exists()):
             return
         checkpoint, data = read_checkpoint(file), pl_module.data
-        model = restore(checkpoint, [pl_module.network_class]).to(pl_module.device)
+        model = restore(checkpoint, [pl_module.network_class]).to(trainer.strategy.root_device)
         checkpoint[KEY]["calibration"] = asdict(calibrate(model, data.splits.train, data.norm))
         AtomicCheckpointIO().save_checkpoint(checkpoint, file)
 

@@ -65,7 +65,7 @@ class DeimDiagnostics(CaseCallback):
             for name, values in diagnosis.scores["free"].items()
             if not np.isnan(values).all()
         }
-        self.record(evaluation, scores)
+        evaluation.scores.update(scores)
         if not evaluation.model.layout.geometry.ndim:
             return
         self.draw(

@@ -52,5 +52,6 @@ class NudgedRollout(CaseCallback):
         evaluation.methods.update(self.methods)
 
     def after_case(self, evaluation: Evaluation) -> None:
-        curves = evaluation.curves
-        self.record(evaluation, {f"{name}/mean_error": curves[name].mean for name in self.methods})
+        for name, method in self.methods.items():
+            evaluation.scores[f"{name}/mean_error"] = evaluation.curves[name].mean
+            evaluation.scores["sensors"] = Setting(method, evaluation.model).budget

@@ -8,6 +8,7 @@ from lit_node.explain.equilibria import find_equilibria
 from lit_node.explain.findings import ExplainSettings, analyse
 from lit_node.explain.subject import SMALL, Subject
 from lit_node.explanation import save_findings
+from lit_node.files import save_figure
 from lit_node.plots.portraits import Portraits
 from lit_node.runs.loggers import log_figure
 from lit_node.terminal import say
@@ -49,7 +50,8 @@ class PhasePortraits(Callback):
                 Portraits(subject, self.settings, find_equilibria(subject)).figures().items()
             ):
                 file = run_folder(trainer).figure(f"train_{name}_epoch_{epoch:04d}")
-                log_figure(trainer, f"train/{name}", draw(), file)
+                save_figure(draw(), file)
+                log_figure(trainer, f"train/{name}", file)
 
     def on_test_end(self, trainer: Trainer, pl_module: Any) -> None:
         if self._every(trainer, pl_module):
@@ -60,5 +62,7 @@ class PhasePortraits(Callback):
         findings = analyse(subject, self.settings)
         save_findings(findings, folder.path)
         for name, draw in Portraits(subject, self.settings, findings.equilibria).figures().items():
-            log_figure(trainer, f"explain/{name}", draw(), folder.figure(f"explain_{name}"))
+            file = folder.figure(f"explain_{name}")
+            save_figure(draw(), file)
+            log_figure(trainer, f"explain/{name}", file)
         say(f"{findings}\n")

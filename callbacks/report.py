@@ -1,135 +1,157 @@
-"""What the user reads: a line per epoch, the test table, figures and summary.json."""
+"""What the user reads: a line per epoch, the test table, figures, summary.json and errors.csv."""
 
-import math
 import time
 from functools import partial
 from typing import Any
 
+import numpy as np
 from lightning import Trainer
 
+from lit_node.deim.diagnosis import Diagnosis
 from lit_node.evaluation import Evaluation
-from lit_node.plots.curves import Probe, case_title, error_curves, probe_series
-from lit_node.plots.fields import Snapshots, comparison
-from lit_node.runs.loggers import logged_step
-from lit_node.scores import NORM_LABELS, ErrorCurve
-from lit_node.terminal import percent, print_table, say
+from lit_node.files import write_table
+from lit_node.plots.curves import case_title, error_curves, probe_series
+from lit_node.plots.fields import comparison
+from lit_node.plots.film import Film
+from lit_node.ranks import all_items
+from lit_node.report.verdict import score_table, unseen, worst_case
+from lit_node.runs.loggers import MetricsFile, logged_step
+from lit_node.scores import mean_scores
+from lit_node.terminal import NORM_LABELS, percent, print_table, say
 from lit_node.trust import Signs
+from lit_node.watchers import Probe, Snapshots
 
 from .base import CaseCallback, run_folder
 
 _DRAWN_CHANNELS = 4
+_STORED_TIMES = 500
 
 
 class Report(CaseCallback):
     """It goes after the other callbacks, whose scores it reports."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._earlier, self._started = 0.0, time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        """Of training, over all restarts."""
+        return self._earlier + time.monotonic() - self._started
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seconds": self.seconds}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._earlier = state_dict["seconds"]
+
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self._started = time.monotonic()
-
-    def on_test_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self._evaluations: list[Evaluation] = []
-
-    def before_case(self, evaluation: Evaluation) -> None:
-        if self.stage == "test":
-            self._snapshots = Snapshots(evaluation.case.trajectory.times)
-            self._signs = Signs(evaluation.model, evaluation.case.trajectory.times)
-            evaluation.watchers += [self._snapshots, self._signs]
-            place = self.simulator and self.simulator.probe
-            layout = evaluation.model.layout
-            self._probes = [Probe(layout, place or ())] if place or not layout.geometry.ndim else []
-            evaluation.watchers += self._probes
-
-    def after_case(self, evaluation: Evaluation) -> None:
-        free, case, layout = evaluation.curves["free"], evaluation.case, evaluation.model.layout
-        if free.blow_up_time is not None and self.trainer.is_global_zero:
-            say(f"The rollout of {case.name} ({case.split}) blew up at t = {free.blow_up_time:g}.")
-        self.record(evaluation, {"final_error": free.final})
-        self.draw(evaluation, "error", partial(error_curves, evaluation))
-        evaluation.watchers.clear()
-        if self.stage == "test":
-            self._evaluations.append(evaluation)
-            if verdict := self._signs.verdict():
-                warned = verdict.distrust_from
-                start = float(case.trajectory.times[0])
-                self.record(
-                    evaluation, {"time_to_warning": math.inf if warned is None else warned - start}
-                )
-            for probe in self._probes:
-                name = "probe" if layout.geometry.ndim else "series"
-                self.draw(evaluation, name, partial(probe_series, probe, evaluation))
-            for channel, name in enumerate(
-                layout.names[: _DRAWN_CHANNELS if layout.geometry.ndim else 0]
-            ):
-                draw = partial(comparison, self._snapshots, layout, channel, case_title(evaluation))
-                self.draw(evaluation, f"field_{name}", draw)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
         # Every rank reads these, since reading them is a collective.
         metrics = {name: float(value) for name, value in trainer.callback_metrics.items()}
         if not trainer.is_global_zero:
             return
-        parts = [f"Epoch {trainer.current_epoch + 1}/{trainer.max_epochs}"]
-        parts.append(f"loss {metrics['train/loss']:.3g}")
-        if "val/mean_error" in metrics:
-            parts.append(f"val error {percent(metrics['val/mean_error'])}")
-        parts.append(f"{time.monotonic() - self._started:.0f} s")
-        say("   ".join(parts))
-
-    def on_test_end(self, trainer: Trainer, pl_module: Any) -> None:
-        if not trainer.is_global_zero:
-            return
-        results = {each.case.name: _results(each) for each in self._evaluations}
-        metrics = {
-            f"test/{name}/{key}": value
-            for name, result in results.items()
-            for key, value in result.items()
-            if isinstance(value, float)
-        }
+        loss = pl_module.epoch_loss()
+        # Lightning logs the loss only after the checkpoint, so a kill between them would lose it.
         for logger in trainer.loggers:
-            logger.log_metrics(metrics, step=logged_step(trainer))
-            logger.save()
-        run_folder(trainer).update_summary(error=pl_module.data.norm, test=results)
+            if isinstance(logger, MetricsFile):
+                row = {"epoch": trainer.current_epoch, "train/loss": loss, "seconds": self.seconds}
+                logger.log_metrics(row, logged_step(trainer))
+                logger.save()
+        parts = [f"Epoch {trainer.current_epoch + 1}/{trainer.max_epochs}", f"loss {loss:.3g}"]
+        if metrics.get("val/survived", 1) < 1:
+            parts.append(f"val blew up at t = {metrics['val/blow_up_time']:g}")
+        elif "val/mean_error" in metrics:
+            parts.append(f"val error {percent(metrics['val/mean_error'])}")
+        say("   ".join([*parts, f"{self.seconds:.0f} s"]))
 
-        others = [name for name in self._evaluations[0].curves if name != "free"]
-        print_table(
-            f"Free rollout, {NORM_LABELS[pl_module.data.norm]}; then the mean error of the others",
-            ["case", "split", "mean", "final", "MSE", "time to 10%", "to warning", *others],
-            [_row(each, others) for each in self._evaluations],
+    def on_test_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self._results: dict[str, dict[str, Any]] = {}
+        self._curves: list[list[dict[str, Any]]] = []
+        self._film: Film | None = None
+
+    def before_case(self, evaluation: Evaluation) -> None:
+        if self.stage == "test":
+            layout, times = evaluation.model.layout, evaluation.case.trajectory.times
+            self._snapshots, self._signs = Snapshots(times, layout), Signs(evaluation.model, times)
+            place = self.simulator and self.simulator.probe
+            self._probes = [Probe(layout, place or ())] if place or not layout.geometry.ndim else []
+            evaluation.watchers += [self._snapshots, self._signs, *self._probes]
+
+    def after_case(self, evaluation: Evaluation) -> None:
+        free = evaluation.curves["free"]
+        evaluation.scores["final_error"] = free.final
+        if free.blow_up_time is not None:
+            evaluation.scores["blow_up_time"] = free.blow_up_time
+        self.draw(evaluation, "error", partial(error_curves, evaluation))
+        if self.stage == "test":
+            self._keep(evaluation)
+            self._draw_states(evaluation)
+        evaluation.watchers.clear()
+
+    def _keep(self, evaluation: Evaluation) -> None:
+        case, curves, free = evaluation.case, evaluation.curves, evaluation.curves["free"]
+        times = case.trajectory.times
+        result = self._results[case.name] = {
+            "split": case.split,
+            "duration": float(times[-1] - times[0]),
+            "mean_error": free.mean,
+            "mse": free.mse,
+            "time_to_10_percent": free.time_to_10_percent,
+            "blow_up_time": free.blow_up_time,
+            **{f"{name}/mean_error": c.mean for name, c in curves.items() if name != "free"},
+            **evaluation.scores,
+            "worst": self._snapshots.worst_place(evaluation.model),
+        }
+        if verdict := self._signs.verdict():
+            warned = verdict.distrust_from
+            result["time_to_warning"] = None if warned is None else warned - float(times[0])
+        stored = np.unique(np.linspace(1, len(times) - 1, _STORED_TIMES).round().astype(int))
+        self._curves.append(
+            [
+                {"case": case.name, "method": name, "time": times[i], "error": curve.errors[i]}
+                for name, curve in curves.items()
+                for i in stored
+            ]
         )
 
+    def _draw_states(self, evaluation: Evaluation) -> None:
+        layout, title = evaluation.model.layout, case_title(evaluation)
+        for probe in self._probes:
+            name = "probe" if layout.geometry.ndim else "series"
+            self.draw(evaluation, name, partial(probe_series, probe, evaluation))
+        if not layout.geometry.ndim:
+            return
+        for channel, name in enumerate(layout.names[:_DRAWN_CHANNELS]):
+            draw = partial(comparison, self._snapshots, layout, channel, title)
+            self.draw(evaluation, f"field_{name}", draw)
+        if worst_case(self._results) == evaluation.case.name:
+            diagnosis = next((w for w in evaluation.watchers if isinstance(w, Diagnosis)), None)
+            channel = layout.names.index(self._results[evaluation.case.name]["worst"]["variable"])
+            self._film = Film(self._snapshots, diagnosis, layout, channel, title)
 
-def _results(evaluation: Evaluation) -> dict[str, Any]:
-    free = evaluation.curves["free"]
-    return {
-        "split": evaluation.case.split,
-        "mean_error": free.mean,
-        "mse": free.mse,
-        "time_to_10_percent": free.time_to_10_percent,
-        "blow_up_time": free.blow_up_time,
-        **{f"{name}/mean_error": c.mean for name, c in evaluation.curves.items() if name != "free"},
-        **evaluation.scores,
-    }
-
-
-def _row(evaluation: Evaluation, others: list[str]) -> list[str]:
-    curves, case = evaluation.curves, evaluation.case
-    free = curves["free"]
-    return [
-        case.name,
-        case.split,
-        _mean(free),
-        percent(free.final),
-        f"{free.mse:.2g}",
-        _time(free.time_to_10_percent),
-        _time(evaluation.scores["time_to_warning"]) if evaluation.model.calibration else "",
-        *(_mean(curves[name]) if name in curves else "" for name in others),
-    ]
-
-
-def _time(elapsed: float | None) -> str:
-    return "never" if elapsed in (None, math.inf) else f"{elapsed:.4g}"
-
-
-def _mean(curve: ErrorCurve) -> str:
-    blew_up = curve.blow_up_time
-    return percent(curve.mean) if blew_up is None else f"blew up at t = {blew_up:g}"
+    def on_test_end(self, trainer: Trainer, pl_module: Any) -> None:
+        folder, norm = run_folder(trainer), pl_module.data.norm
+        results, curves = dict(all_items([*self._results.items()])), all_items(self._curves)
+        if self._film and worst_case(results) in self._results:
+            self._film.save(folder.film)
+        trainer.strategy.barrier()
+        if not trainer.is_global_zero:
+            return
+        # The means over cases have the same names for every data set.
+        metrics = mean_scores(list(unseen(results).values()))
+        for name, result in results.items():
+            metrics |= {f"{name}/{key}": value for key, value in mean_scores([result]).items()}
+        for logger in trainer.loggers:
+            logger.log_metrics({f"test/{k}": v for k, v in metrics.items()}, logged_step(trainer))
+            logger.save()
+        write_table(folder.path / "errors.csv", [row for rows in curves for row in rows])
+        folder.update_summary(
+            error=norm, time_unit=pl_module.layout.units.get("time"), test=results
+        )
+        print_table(
+            f"Free rollout, {NORM_LABELS[norm]}; then the mean error of the others",
+            *score_table(results),
+        )

@@ -3,9 +3,12 @@ model:
   network:
     class_path: lit_node.networks.SpectralNetwork
   solver: rk4
-  derivative_epochs: 16
-  rollout_length: null  # from the noise in the data
+  derivative_epochs: null  # these two come from the noise in the data
+  rollout_length: null
   ramp_epochs: 2
+data:
+  batch_size: null  # from the size of a state
+  batches_per_epoch: null  # from the rollout length
 nudging:
   every_n_epochs: 5
 trainer:

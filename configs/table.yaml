@@ -2,9 +2,11 @@
 model:
   network:
     class_path: lit_node.networks.MlpNetwork
+    init_args:
+      layers: null  # from the amount of data and its noise
   solver: rk4
-  derivative_epochs: 4
-  rollout_length: null  # from the noise in the data
+  derivative_epochs: null  # these two come from the noise in the data
+  rollout_length: null
   ramp_epochs: 2
   learning_rate: 1.0e-2
 data:

@@ -15,6 +15,8 @@ COMMANDS = {
     "inspect": "Say how a data file is understood:  inspect FILE [reader options]",
     "assimilate": "Compare sensor policies:  assimilate --run_dir DIR [--config SWEEP.yaml]",
     "explain": "Phase portraits, equilibria and broken laws:  explain --run_dir DIR",
+    "compare": "Runs side by side:  compare DIR...",
+    "launch": "Submit to SLURM:  launch --config NAME.yaml --nodes N --gpus G [--dry_run]",
     "simulate": "Generate a built-in data set:  simulate --config vortex.yaml [--output FILE.nc]",
 }
 

@@ -68,12 +68,8 @@ class NeuralDynamics(Dynamics):
         return self.bind()(latent, time, inputs)
 
     def bind(self) -> VectorField:
-        network = self.network.bind()
         # Constant channels and points outside the domain stay as they are.
-        buffers = (
-            self.statistics.padded(self.hidden)
-            if self.hidden
-            else dict(self.statistics.named_buffers())
-        )
+        buffers = self.statistics.padded(self.hidden)
         speed = buffers["rate_scale"] * buffers["evolving"]
+        network = self.network.bind()
         return lambda latent, time, inputs: network(latent, time, inputs) * speed

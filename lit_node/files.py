@@ -4,6 +4,7 @@ import csv
 import json
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,6 +26,14 @@ def replacing(target: Path) -> Iterator[Path]:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_durably(target: Path, content: bytes | memoryview) -> None:
+    """On the disk before it replaces the old file, so that a node may lose power at any time."""
+    with replacing(target) as draft, draft.open("wb") as stream:
+        stream.write(content)
+        stream.flush()
+        os.fsync(stream.fileno())
 
 
 def write_text(target: Path, text: str) -> None:
@@ -62,6 +71,17 @@ def write_table(target: Path, rows: Sequence[Mapping[str, Any]]) -> None:
         writer = csv.DictWriter(stream, list({column: None for row in rows for column in row}))
         writer.writeheader()
         writer.writerows({column: cell(value) for column, value in row.items()} for row in rows)
+
+
+def read_table(path: Path) -> list[dict[str, str]]:
+    """The filled cells of what `write_table` wrote; no rows if there is no such file."""
+    if not path.exists():
+        return []
+    with path.open(newline="", encoding="utf-8") as stream:
+        return [
+            {column: re.sub(r"^'(?=[-=+@\t\r])", "", cell) for column, cell in row.items() if cell}
+            for row in csv.DictReader(stream)
+        ]
 
 
 def require_known_format(version: int, path: Path) -> None:

@@ -69,6 +69,10 @@ class Solver:
         # The slack absorbs times that were stored in float32.
         return max(1, math.ceil(abs(interval) / self.max_step * 0.99))
 
+    def plan(self, times: Tensor) -> list[int]:
+        """The substeps of each interval of times (batch, snapshot)."""
+        return [self.substeps(longest) for longest in times.diff().abs().amax(0).tolist()]
+
     def advance(
         self,
         field: VectorField,
@@ -137,12 +141,13 @@ class Solver:
         inputs: Tensor | None = None,
         recompute: bool = False,
         adjoint_parameters: Sequence[Tensor] | None = None,
+        substeps: Sequence[int] | None = None,
     ) -> Iterator[Tensor]:
         """The differentiable states at `times[:, 1:]`, for times (batch, snapshot)."""
         intervals = times.diff()
-        for index, longest in enumerate(intervals.abs().amax(0).tolist()):
+        for index, count in enumerate(substeps or self.plan(times)):
             held = None if inputs is None else inputs[:, index]
-            arguments = (field, state, times[:, index], intervals[:, index], self.substeps(longest))
+            arguments = (field, state, times[:, index], intervals[:, index], count)
             if recompute:
                 state = checkpoint(self.advance, *arguments, held, use_reentrant=False)
             else:

@@ -1,6 +1,7 @@
 """The LightningModule."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -11,26 +12,28 @@ import torchmetrics
 from torch import Tensor, nn
 
 from lit_node.assimilation.method import FREE
-from lit_node.data.datamodule import DataModule
+from lit_node.data.datamodule import NO_CASE, DataModule
 from lit_node.data.segments import Batch
 from lit_node.data.statistics import Statistics
 from lit_node.dynamics import NeuralDynamics
 from lit_node.errors import require, require_at_least, require_positive
 from lit_node.evaluation import Evaluation
 from lit_node.integrate import TABLEAUS, Solver, choose_substeps
-from lit_node.losses import central_rate, mean_square
+from lit_node.losses import Losses, central_rate
 from lit_node.memory import kept_bytes, require_room
 from lit_node.model import Calibration, Model
 from lit_node.networks import Network, SpectralNetwork
 from lit_node.networks.foreign import Foreign
 from lit_node.optimizer import Soap
+from lit_node.ranks import all_items, all_rows
 from lit_node.replay import ReplayPool
 from lit_node.runs import checkpoint as checkpoints
+from lit_node.scores import mean_scores
 
 _STENCIL = 5
-# The training mean stands in for what is missing, so only a little may be.
-_COMPLETE = 0.99
 _WARM_UP_STEPS = 50
+# Of the change between snapshots. Differences of noisier data teach a wrong field.
+_NOISY = 0.05
 
 
 class NeuralODE(lightning.LightningModule):
@@ -47,7 +50,8 @@ class NeuralODE(lightning.LightningModule):
         atol: Of an adaptive solver, in standard deviations of the data.
         adjoint: Find gradients by torchdiffeq's adjoint method.
         checkpointing: Recompute each interval's activations in the backward pass, to save memory.
-        derivative_epochs: First match the network to time differences, for this many epochs.
+        derivative_epochs: First match the network to time differences, for this many epochs. null
+            takes four fifths of them, or four at most for noisy data.
         rollout_length: Intervals per training segment, after that. null takes as many as the
             change needs to stand out from the noise.
         ramp_epochs: Epochs over which the length grows from 1 to rollout_length.
@@ -63,6 +67,7 @@ class NeuralODE(lightning.LightningModule):
             for the truth at once, which few networks can do.
         hidden_states: Unobserved variables, which start at 0. Training then rolls whole
             trajectories out from their starts.
+        compiled: Compile the training step with torch.compile; on a GPU, into a CUDA graph.
     """
 
     def __init__(
@@ -75,7 +80,7 @@ class NeuralODE(lightning.LightningModule):
         atol: float = 1e-6,
         adjoint: bool = False,
         checkpointing: bool = False,
-        derivative_epochs: int = 8,
+        derivative_epochs: int | None = 8,
         rollout_length: int | None = 1,
         ramp_epochs: int = 0,
         loss: Literal["mse", "rmse"] = "rmse",
@@ -87,6 +92,7 @@ class NeuralODE(lightning.LightningModule):
         replay_reset: float = 0.02,
         replay_pull: float = 0.05,
         hidden_states: int = 0,
+        compiled: bool = False,
     ) -> None:
         super().__init__()
         require_at_least(1, substeps=substeps, rollout_length=rollout_length)
@@ -104,15 +110,15 @@ class NeuralODE(lightning.LightningModule):
         self.solver, self.substeps = Solver(solver, rtol=rtol, atol=atol), substeps
         self.scaling, self.adjoint, self.checkpointing = scaling, adjoint, checkpointing
         # Time differences say nothing of hidden states.
-        self.derivative_epochs = 0 if hidden_states else derivative_epochs
+        self._derivative_epochs = 0 if hidden_states else derivative_epochs
         self.hidden_states, self.ramp_epochs = hidden_states, ramp_epochs
         self.rollout_length, self.loss, self.clip = rollout_length, loss, clip
         self.optimizer, self.learning_rate, self.schedule = optimizer, learning_rate, schedule
         self.pool = ReplayPool(replay, replay_reset, replay_pull) if replay else None
         self.seed = torch.initial_seed()
-        self.mean_error = torchmetrics.MeanMetric(nan_strategy="ignore")
-        self.train_loss = torchmetrics.MeanMetric(nan_strategy="ignore")
-        self.survived = torchmetrics.MeanMetric()
+        self.compiled = compiled
+        self._epoch_losses: list[Tensor] = []
+        self._case_scores: list[dict[str, float]] = []
         self.calibration: Calibration | None = None
         self._pending: Evaluation | None = None
 
@@ -123,6 +129,13 @@ class NeuralODE(lightning.LightningModule):
     @property
     def network_class(self) -> type:
         return type(self.network.module if isinstance(self.network, Foreign) else self.network)
+
+    @property
+    def derivative_epochs(self) -> int:
+        if self._derivative_epochs is not None:
+            return self._derivative_epochs
+        most = round(0.8 * max(self.trainer.max_epochs or 0, 0)) or 4
+        return min(4, most) if self.dynamics.statistics.noise > _NOISY else most
 
     @property
     def model(self) -> Model:
@@ -137,8 +150,26 @@ class NeuralODE(lightning.LightningModule):
         self.calibration = model.calibration
         self._set_step(model.solver.max_step)
 
+    def start_from(self, model: Model) -> None:
+        """Copy another model's weights, and the scaling that they rest on."""
+        model.layout.require_same(self.layout, "the warm start", "The data")
+        shapes, own = (
+            {k: v.shape for k, v in d.state_dict().items()} for d in (model.dynamics, self.dynamics)
+        )
+        require(
+            shapes == own,
+            "The warm start's network has another shape. Give the same --model.network settings.",
+        )
+        self.dynamics.load_state_dict(model.dynamics.state_dict())
+        self._set_step(model.solver.max_step)
+
     def setup(self, stage: str) -> None:
         self.prepare(self.trainer.datamodule)  # type: ignore[attr-defined]
+        # Each rank has made the same buffers, and DDP cannot send the sparse ones.
+        self._ddp_params_and_buffers_to_ignore = [name for name, _ in self.named_buffers()]
+        if stage == "fit" and self.compiled:
+            on_gpu = self.trainer.strategy.root_device.type == "cuda"
+            self.losses.compile(dynamic=False, mode="reduce-overhead" if on_gpu else None)
 
     def prepare(self, data: DataModule) -> None:
         """Build the network for this data, and scale it by the training split."""
@@ -154,8 +185,13 @@ class NeuralODE(lightning.LightningModule):
             network.takes_inputs or not self.layout.input_names,
             f"{type(network).__name__} takes no known inputs. Drop them, or use another network.",
         )
+        statistics = Statistics.of(train)
+        network.size_for(statistics)
         network.build(self.layout.with_hidden(self.hidden_states))
-        self.dynamics = NeuralDynamics(network, Statistics.of(train), self.hidden_states)
+        self.dynamics = NeuralDynamics(network, statistics, self.hidden_states)
+        self.losses = Losses(
+            self.dynamics, self.loss == "rmse", self.checkpointing, self.adjoint, self.pool
+        )
         if not self.scaling:
             self.dynamics.statistics.drop_scaling()
         with torch.no_grad():
@@ -165,11 +201,11 @@ class NeuralODE(lightning.LightningModule):
         longest = int(data.segments.lengths.max()) - 1
         # Long enough for the change to stand far above the noise.
         needed = min(round(50 * self.dynamics.statistics.noise), longest // 2, 16)
-        self._length = self.rollout_length or max(
+        self.intervals = self.rollout_length or max(
             1, min(longest, 500) if self.hidden_states else needed
         )
         require_room(self._step_bytes())
-        self.data.segments.draw(1, self._length + 1, np.random.default_rng(0))
+        self.data.segments.draw(1, self.intervals + 1, np.random.default_rng(0))
 
     def _step_bytes(self) -> int:
         batch = self._training_sample(1)
@@ -177,9 +213,9 @@ class NeuralODE(lightning.LightningModule):
         inputs = None if batch.inputs is None else batch.inputs[:1, 0]
         call = kept_bytes(self.dynamics.bind(), latent, batch.times[:1, 0], inputs)
         stages = len(TABLEAUS.get(self.solver.method, TABLEAUS["rk4"]).weights)
-        intervals = 1 if self.checkpointing or self.adjoint else self._length
+        intervals = 1 if self.checkpointing or self.adjoint else self.intervals
         calls = stages * (self.substeps or 1) * intervals
-        return self.data.batch_size * (call * calls + 4 * latent.nbytes * self._length)
+        return self.data.batch_size * (call * calls + 4 * latent.nbytes * self.intervals)
 
     def _set_step(self, step: float | None) -> None:
         if self.substeps:
@@ -190,7 +226,7 @@ class NeuralODE(lightning.LightningModule):
         return self.data.segments.spread(max(2, min(count, 2**23 // self.layout.dof)))
 
     def _encode(self, states: Tensor) -> Tensor:
-        return self.dynamics.encode(self.dynamics.statistics.fill(states.to(self.device)))
+        return self.losses.encode(states.to(self.device))
 
     def segment_snapshots(self) -> int:
         """How many snapshots this epoch's training segments hold."""
@@ -198,63 +234,52 @@ class NeuralODE(lightning.LightningModule):
         if epoch < 0:
             return min(_STENCIL, int(self.data.segments.lengths.max()))
         return 1 + round(
-            self._length ** min(1, epoch / self.ramp_epochs if self.ramp_epochs else 1)
+            self.intervals ** min(1, epoch / self.ramp_epochs if self.ramp_epochs else 1)
         )
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
-        warm_start = self.current_epoch < self.derivative_epochs
-        loss = self.derivative_loss(batch) if warm_start else self.rollout_loss(batch)
+        full = torch.autocast(self.device.type, enabled=False)
+        with nullcontext() if self.network.takes_half_precision else full:
+            if self.current_epoch < self.derivative_epochs:
+                loss = self.losses.derivative(batch)
+            elif self.pool:
+                drawn = self.pool.draw(batch, self.data.segments, self._generator())
+                loss = self.losses.rollout(drawn, self.solver)
+            else:
+                loss = self.losses.rollout(batch, self.solver)
         if self.loss == "rmse":
             loss = (loss + 1e-20).sqrt()
-        self.train_loss.update(loss.detach())
-        self.log("train/loss", self.train_loss, on_step=False, on_epoch=True)
-        return loss + self._side_loss(batch) if self.loss == "rmse" else loss
+        self._epoch_losses.append(loss.detach())
+        if self.trainer.world_size > 1:
+            # DDP waits for every parameter's gradient, even one that this loss does not use.
+            loss = loss + 0 * sum(parameter.sum() for parameter in self.parameters())
+        with full:
+            return loss + self._side_loss(batch) if self.loss == "rmse" else loss
+
+    def on_train_epoch_end(self) -> None:
+        self.log("train/loss", self.epoch_loss(), sync_dist=True)
+        self._epoch_losses.clear()
+
+    def epoch_loss(self) -> float:
+        """The mean over this epoch's steps so far, but for those that blew up."""
+        mean = torchmetrics.MeanMetric(nan_strategy="ignore", sync_on_compute=False)
+        mean.update(torch.stack(self._epoch_losses).cpu().nan_to_num(math.nan, math.nan))
+        return float(mean.compute())
 
     def _side_loss(self, batch: Batch) -> Tensor | float:
-        latents = self._encode(batch.states[:, :_STENCIL])
-        rates = central_rate(latents, batch.times[:, :_STENCIL])
+        """Every rank works out the same one, from the global batch."""
+
+        def sample() -> tuple[Tensor, Tensor]:
+            latents = self._encode(batch.states[:, :_STENCIL])
+            rates = central_rate(latents, batch.times[:, :_STENCIL])
+            return all_rows(latents[:, latents.shape[1] // 2]), all_rows(rates)
+
         generator = torch.Generator().manual_seed(int(self._generator().integers(2**62)))
-        return self.network.side_loss(latents[:, latents.shape[1] // 2], rates, generator)
+        return self.network.side_loss(sample, generator)
 
     def _generator(self) -> np.random.Generator:
         """Keyed on the step, so that a resumed run draws what an unbroken one would."""
-        return np.random.default_rng([self.seed, self.global_step, self.global_rank])
-
-    def derivative_loss(self, batch: Batch) -> Tensor:
-        latents, middle = self._encode(batch.states), batch.times.shape[1] // 2
-        inputs = None if batch.inputs is None else batch.inputs[:, middle]
-        rate = self.dynamics.rhs(latents[:, middle], batch.times[:, middle], inputs)
-        misses = (rate - central_rate(latents, batch.times)) / self.dynamics.statistics.rate_scale
-        return mean_square(misses, batch.observed.all(1) & self._sound(batch, middle))
-
-    def rollout_loss(self, batch: Batch) -> Tensor:
-        """The DEIM paper's Eq. 11, as a mean over points."""
-        if self.pool:
-            batch, slots, live = self.pool.draw(batch, self.data.segments, self._generator())
-        truth = self._encode(batch.states)
-        start = self.pool.starts(truth[:, 0], slots, live) if self.pool else truth[:, 0]
-        field = self.dynamics.rhs if self.adjoint else self.dynamics.bind()
-        parameters = tuple(self.parameters()) if self.adjoint else None
-        steps = self.solver.segment(
-            field, start, batch.times, batch.inputs, self.checkpointing, parameters
-        )
-        predicted = torch.stack(list(steps), 1)
-        misses = predicted - truth[:, 1:]
-        if self.pool:
-            self.pool.store(slots, batch, predicted[:, -1], truth[:, -1])
-            misses = misses - self.pool.forgiven(start - truth[:, 0], misses.shape[1])
-        misses = self.dynamics.visible(misses)
-        if self.loss == "rmse":
-            elapsed = (batch.times[:, 1:] - batch.times[:, :1]).mean(1).to(misses.dtype)
-            elapsed = elapsed.reshape(-1, *[1] * (misses.ndim - 1))
-            misses = misses / (elapsed.clamp(min=1e-30) * self.dynamics.statistics.rate_scale)
-        return mean_square(misses, batch.observed[:, 1:] & self._sound(batch, 0)[:, None])
-
-    def _sound(self, batch: Batch, snapshot: int) -> Tensor:
-        """Whether each sample's state is complete enough to start from, shaped to broadcast."""
-        seen = batch.observed[:, snapshot] | ~self.dynamics.statistics.evolving
-        sound = seen.flatten(1).float().mean(1) > _COMPLETE
-        return (sound | ~sound.any()).reshape(-1, *[1] * (seen.ndim - 1))
+        return np.random.default_rng([self.seed, self.global_step])
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         norm = torch.nn.utils.clip_grad_norm_(self.parameters(), self.clip or math.inf)
@@ -292,7 +317,7 @@ class NeuralODE(lightning.LightningModule):
     def open_evaluation(self, case_number: int) -> Evaluation:
         """The case that is about to run, so that callbacks can add methods and watchers to it."""
         if self._pending is None:
-            cases = self.data.test_cases if self.trainer.testing else self.data.splits.val
+            cases = self.data.test_cases if self.trainer.testing else self.data.val_cases
             self._pending = Evaluation(
                 self.model, cases[case_number], self.data.norm, {"free": FREE}
             )
@@ -303,19 +328,27 @@ class NeuralODE(lightning.LightningModule):
         return self.evaluation.run()
 
     def validation_step(self, case_number: int, batch_index: int) -> None:
+        if case_number == NO_CASE:
+            return
+        evaluation = self._evaluate(case_number)
         # Nudging uses the truth and flatters a poor model, so only the free rollout ranks epochs.
-        curve = self._evaluate(case_number).curves["free"]
-        self.mean_error.update(curve.mean)
-        self.survived.update(curve.survived)
-        self.log("val/mean_error", self.mean_error, batch_size=1)
-        self.log("val/survived", self.survived, batch_size=1)
+        curve = evaluation.curves["free"]
+        evaluation.scores.update(mean_error=curve.mean, survived=curve.survived)
+        self._case_scores.append(evaluation.scores)
+
+    def on_validation_epoch_end(self) -> None:
+        means = mean_scores(all_items(self._case_scores))
+        self.log_dict({f"val/{name}": mean for name, mean in means.items()}, sync_dist=True)
+        self._case_scores = []
 
     def test_step(self, case_number: int, batch_index: int) -> None:
-        self._evaluate(case_number)
+        if case_number != NO_CASE:
+            self._evaluate(case_number)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[checkpoints.KEY] = checkpoints.describe(self.model) | {
             "fingerprint": self.data.splits.fingerprint(),
+            "global_batch": self.data.batch_size * self.trainer.world_size,
             "replay": self.pool.state_dict() if self.pool else None,
         }
 

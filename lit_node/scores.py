@@ -1,7 +1,10 @@
 """How far a rollout is from the truth."""
 
 import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Literal
 
 import numpy as np
@@ -11,7 +14,6 @@ from torch import Tensor
 from lit_node.data.layout import Layout
 
 Norm = Literal["relative_l2", "fluctuation"]
-NORM_LABELS = {"relative_l2": "relative L2 error", "fluctuation": "error / fluctuation"}
 _THRESHOLD = 0.1
 
 
@@ -57,6 +59,16 @@ class ErrorCurve:
 
     def _first(self, where: np.ndarray) -> float | None:
         return float(self.times[where.argmax()]) if where.any() else None
+
+
+def mean_scores(cases: Sequence[Mapping[str, object]]) -> dict[str, float]:
+    """Each number's mean over the cases that have it."""
+    found = defaultdict(list)
+    for scores in cases:
+        for name, value in scores.items():
+            if isinstance(value, float) and not math.isnan(value):
+                found[name].append(value)
+    return {name: fmean(values) for name, values in sorted(found.items())}
 
 
 class ErrorMeter:

@@ -1,6 +1,8 @@
 """Progress and tables on the terminal."""
 
+import math
 from collections.abc import Iterable, Sequence
+from statistics import fmean, stdev
 from typing import TypeVar
 
 from rich import box, progress
@@ -8,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 Item = TypeVar("Item")
+NORM_LABELS = {"relative_l2": "relative L2 error", "fluctuation": "error / fluctuation"}
 
 
 def _console(stderr: bool = False, width: int | None = None) -> Console:
@@ -32,4 +35,15 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]
 
 
 def percent(error: float) -> str:
+    if math.isinf(error):
+        return "blew up"
     return f"{100 * error:.3g}%" if error < 9.99 else f"{error:.0e}"
+
+
+def percent_spread(errors: Sequence[float]) -> str:
+    """The mean, and the standard deviation if there are several."""
+    if len(errors) < 2:
+        return "".join(map(percent, errors))
+    if lost := sum(not math.isfinite(error) for error in errors):
+        return f"blew up ({lost} of {len(errors)})"
+    return f"{percent(fmean(errors))} ± {percent(stdev(errors))}"

@@ -27,6 +27,17 @@ def kuramoto_sivashinsky(t: float, u: np.ndarray) -> np.ndarray:
     return np.fft.irfft((k**2 - k**4) * spectrum - 0.5j * k * np.fft.rfft(u**2))
 
 
+def allen_cahn(t: float, u: np.ndarray) -> np.ndarray:
+    """On a ring of length 2 pi. Its shortest wave decays 20 times over between snapshots."""
+    k = np.arange(len(u) // 2 + 1)
+    return np.fft.irfft(-0.05 * k**2 * np.fft.rfft(u)) + u - u**3
+
+
+def write_field(file: Path, u: np.ndarray, times: np.ndarray, length: float) -> None:
+    dims, x = ("run", "time", "x")[-u.ndim :], np.arange(u.shape[-1]) * length / u.shape[-1]
+    xr.Dataset({"u": (dims, u)}, {"time": times, "x": x}).to_netcdf(file)
+
+
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     generator = np.random.default_rng(0)
@@ -41,13 +52,18 @@ def main(folder: Path) -> None:
         table = pd.DataFrame(states, pd.Index(times, name="t"), list("xyz"[: len(start)]))
         table.to_csv(folder / f"{rhs.__name__}.csv")
 
-    times, x = 50 + np.arange(801) / 4, np.arange(32) * 22 / 32
-    first = generator.normal(0, 0.5, 32)
+    times, first = 50 + np.arange(801) / 4, generator.normal(0, 0.5, 32)
     u = solve_ivp(
         kuramoto_sivashinsky, (0, 250), first - first.mean(), "LSODA", times, rtol=1e-8
     ).y.T
-    dataset = xr.Dataset({"u": (("time", "x"), u)}, {"time": times, "x": x})
-    dataset.to_netcdf(folder / "kuramoto_sivashinsky.nc")
+    write_field(folder / "kuramoto_sivashinsky.nc", u, times, 22)
+    noisy = u + 0.02 * u.std() * generator.normal(size=u.shape)
+    write_field(folder / "kuramoto_sivashinsky_noisy.nc", noisy, times, 22)
+
+    times = np.arange(51) / 10
+    starts = np.fft.irfft(generator.normal(size=(10, 6, 2)) @ [8, 8j], 128)
+    runs = [solve_ivp(allen_cahn, (0, 5), u, "LSODA", times, rtol=1e-8).y.T for u in starts]
+    write_field(folder / "allen_cahn.nc", np.stack(runs), times, 2 * np.pi)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from helpers import ONE_CASE, QUIET, TINY, command, summary, waves
 import lit_node
 from lit_node.errors import UserError
 from lit_node.files import write_table
-from lit_node.runs.loggers import WandbSettings
+from lit_node.runs.wandb import WandbSettings
 
 pytestmark = pytest.mark.xdist_group("run")
 

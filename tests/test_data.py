@@ -125,7 +125,7 @@ def test_segments_stay_inside_the_training_split(lengths, snapshots):
 def test_ranks_share_out_one_list_that_changes_with_the_epoch():
     def origins(epoch, size, rank=0, ranks=1):
         segments = Segments([counting(500)])
-        sampler = SegmentSampler(segments, lambda: (epoch, 3), size, 1, 0, rank, ranks)
+        sampler = SegmentSampler(segments, lambda: (epoch, 0, 3), size, 1, 0, rank, ranks)
         return next(iter(sampler))[0][:, 1].tolist()
 
     assert sorted(origins(0, 2, 0, 2) + origins(0, 2, 1, 2)) == sorted(origins(0, 4))

@@ -11,6 +11,10 @@ from helpers import QUIET, command, summary, waves
 from scipy.spatial import Delaunay
 
 import lit_node
+from lit_node.data.layout import Layout
+from lit_node.data.mesh import Mesh
+from lit_node.data.trajectory import Trajectory
+from lit_node.data.writer import write_trajectories
 
 BRIEF = "--wandb.mode disabled --trainer.max_epochs 2 --model.derivative_epochs 1 --run_dir run"
 
@@ -83,6 +87,11 @@ def test_real_sensors_correct_a_wrong_start_and_are_scored_on_the_rest():
     scores = summary("run")["held_back"]["T"]
     assert scores["readings"] == 6 * 51
     assert scores["corrected"] < 0.3 * scores["free"]
+    command(
+        "predict --run_dir run --initial_state start.npy --horizon 5 --sensors readings.csv",
+        "--nudging.spreading enkf",
+    )
+    assert summary("run")["held_back"]["T"]["corrected"] < 0.8 * scores["free"]
     Path("far.csv").write_text("time,x,y,variable,value\n1,0,0,rho,3\n2,0,0,T,4\n")
     with pytest.raises(lit_node.UserError, match=r"Line 2 .*unknown variable"):
         command("predict --run_dir run --sensors far.csv")
@@ -121,3 +130,22 @@ def test_a_step_that_cannot_fit_is_refused():
     waves().to_netcdf("waves.nc")
     with pytest.raises(lit_node.UserError, match=r"GB.*batch_size"):
         command("fit --config grid.yaml --data.path waves.nc --data.batch_size 1000000000")
+
+
+def test_a_mesh_network_follows_a_known_input():
+    points, t = np.random.default_rng(0).random((40, 2)), np.arange(30) / 10
+    layout = Layout(Mesh(points, Delaunay(points).simplices), ("p",), ("speed",))
+    runs = [
+        Trajectory(
+            f"run_{n}",
+            t,
+            np.sin(3 * points[:, :1] - speed * t[:, None, None]),
+            layout,
+            np.full((30, 1), speed),
+        )
+        for n, speed in enumerate([-2, 2, -1, 1, 0.5, 1.5, -1.5])
+    ]
+    write_trajectories(Path("mesh.nc"), runs)
+    command(f"fit --config mesh.yaml --data.path mesh.nc {BRIEF} {QUIET} --trainer.max_epochs 3")
+    (result,) = summary("run")["test"].values()
+    assert result["mean_error"] < 0.2 * result["persistence/mean_error"]

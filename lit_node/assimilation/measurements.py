@@ -86,7 +86,7 @@ def _on_the_models_clock(days: np.ndarray, unit: str, layout: Layout, path: Path
 
 
 class MeasuredCorrection:
-    """Corrects row 0 of a batch, and leaves row 1 free, to score both on held-back readings.
+    """Corrects a batch but for its last row, which runs free, to score both on held-back readings.
 
     Each reading counts at the rollout's nearest time.
     """
@@ -95,10 +95,6 @@ class MeasuredCorrection:
         self, model: Model, readings: Measurements, times: np.ndarray, method: Method, share: float
     ) -> None:
         require(0 <= share < 1, f"hold_back is {share}; give a share from 0 up to 1.")
-        require(
-            method.spreading != "enkf",
-            "The EnKF cannot take a table of readings. Use optimal or rbf.",
-        )
         edges = np.r_[
             1.5 * times[0] - times[1] / 2,
             (times[1:] + times[:-1]) / 2,
@@ -121,24 +117,30 @@ class MeasuredCorrection:
         self.spreading = SPREADINGS[method.spreading](Setting(method, model))
         self._predicted = np.full((2, len(steps)), np.nan)
 
+    def start(self, state: Tensor) -> Tensor:
+        state = self.model.statistics.fill(state.to(self.model.device))
+        return torch.cat(
+            [self.spreading.start(state.flatten()).view(-1, *state.shape), state[None]]
+        )
+
     def __call__(self, index: int, states: Tensor, alive: list[bool]) -> Tensor:
         flat = states.flatten(1).double().clone()
-        flat[:1] = self.spreading.forecast(flat[:1])
+        flat[:-1] = self.spreading.forecast(flat[:-1])
         # The first state is given, so readings at its time wait for the next step.
         rows = np.concatenate(self._at[:2]) if index == 1 else self._at[index]
         rows = rows[~self.held[rows]]
-        if len(rows) and alive[0]:
+        if len(rows) and all(alive[:-1]):
             sensors, which = np.unique(self.readings.sensors[rows], return_inverse=True)
             means = np.bincount(which, self.readings.values[rows]) / np.bincount(which)
-            flat[:1] = self.spreading.correct(
-                flat[:1], *(torch.from_numpy(x).to(flat.device) for x in (sensors, means))
+            flat[:-1] = self.spreading.correct(
+                flat[:-1], *(torch.from_numpy(x).to(flat.device) for x in (sensors, means))
             )
         return flat.view_as(states)
 
     def see(self, index: int, states: Tensor, rates: Tensor) -> None:
-        self.spreading.see(rates[0].flatten())
-        rows = self._at[index]
-        self._predicted[:, rows] = states.flatten(1).cpu().numpy()[:, self.readings.sensors[rows]]
+        self.spreading.see(rates[:-1].mean(0).flatten())
+        rows, both = self._at[index], torch.stack([states[:-1].mean(0), states[-1]])
+        self._predicted[:, rows] = both.flatten(1)[:, self.readings.sensors[rows]].cpu().numpy()
 
     def scores(self) -> dict[str, dict[str, Any]]:
         """By variable, the RMS miss of the held-back readings, in the data's units."""

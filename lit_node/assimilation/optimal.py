@@ -98,7 +98,16 @@ class OptimalInterpolation(Spreading):
         self.evidence = (1 - NEWS) * self.evidence - len(gaps) * fit - growth.log().sum(1) / 2
         chances = torch.nn.functional.pad(self.evidence, (1, 0)).softmax(0)[1:]
         amounts = scaling * (axes @ (chances @ estimates)) * self.pattern_weights[:, 0]
-        return amounts @ self.patterns - chances.sum() * rest
+        return self._bounded(amounts @ self.patterns - chances.sum() * rest, gaps)
+
+    def _bounded(self, change: Tensor, gaps: Tensor) -> Tensor:
+        """Sensors that barely see a pattern would infer a huge one. But they sit where the error
+        is large, and a channel that hardly moves hardly errs."""
+        by_channel = change.view(-1, self.setting.channels)
+        activity = self.expected.recent.view_as(by_channel).mean(0) + 1e-300
+        allowed = gaps.square().mean() * (4 * activity / activity.max()).clamp(max=1)
+        excess = by_channel.square().mean(0) / allowed.clamp(min=1e-300)
+        return (by_channel * excess.clamp(min=1).rsqrt()).flatten()
 
     def correct(self, states: Tensor, sensors: Tensor, readings: Tensor) -> Tensor:
         setting, variance, width = self.setting, self.expected.variance(), self._width(sensors)

@@ -4,21 +4,20 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.loggers import WandbLogger
 
 from lit_node.assimilation.method import Method, Setting
-from lit_node.assimilation.sweep import Outcome, Sweep, expand, grouped
+from lit_node.assimilation.sweep import Sweep, expand, grouped
 from lit_node.commands.trained import TrainedRun, logging_to
 from lit_node.data.trajectory import Case
 from lit_node.errors import require
 from lit_node.evaluation import fixed_sensors
 from lit_node.files import save_figure, write_table
 from lit_node.plots.sweeps import sweep_curves
-from lit_node.scores import NORM_LABELS
-from lit_node.terminal import percent, print_table, say, track
+from lit_node.report.run import refresh_report
+from lit_node.terminal import NORM_LABELS, percent_spread, print_table, say, track
 
 _DEFAULT_AXES: dict[str, list[Any]] = {
     "policy": ["deim", "deim_kde", "random", "uniform", "top_rhs", "adaptive"],
@@ -69,10 +68,17 @@ def assimilate(options: list[str]) -> None:
         f"Mean {NORM_LABELS[norm]}, with its standard deviation over seeds",
         ["method", *(f"{case.name} ({case.split})" for case in cases)],
         [
-            [label, *(_cell(groups[case.name][label]) for case in cases)]
+            [
+                label,
+                *(
+                    percent_spread([o.curve.mean for o in groups[case.name][label]])
+                    for case in cases
+                ),
+            ]
             for label in groups[cases[0].name]
         ],
     )
+    refresh_report(folder)
     say(f"Wrote {folder.path / 'assimilation.csv'}, sensors.csv and curves in figures/")
 
 
@@ -113,10 +119,3 @@ def _cases(run: TrainedRun, split: str, names: list[str] | None) -> list[Case]:
     for name in names:
         require(name in known, f"Unknown case {name!r}. Choose from {', '.join(known)}.")
     return [known[name] for name in dict.fromkeys(names)]
-
-
-def _cell(outcomes: Sequence[Outcome]) -> str:
-    errors = np.array([each.curve.mean for each in outcomes])
-    if np.isinf(errors).any():
-        return f"blew up ({np.isinf(errors).sum()} of {len(errors)})"
-    return percent(errors.mean()) + (f" ± {percent(errors.std(ddof=1))}" if len(errors) > 1 else "")

@@ -1,14 +1,16 @@
 """`explain`: the XNODE suite, for a trained model on its training data."""
 
 from lit_node.commands.trained import TrainedRun, logging_to
+from lit_node.report.run import refresh_report
 from lit_node.terminal import say
 
 
 def explain(options: list[str]) -> None:
     run = TrainedRun.open("explain", options)
     app = run.app
-    app.model.data = run.data
+    app.model.prepare(run.data)
     with logging_to(run.folder, app) as loggers:
         trainer = app.build_trainer([], loggers, run.folder.path)
         app.config_init["portraits"].explain(trainer, app.model)
+    refresh_report(run.folder)
     say(f"findings.json, equilibria.json and figures/explain_*.png are in {run.folder.path}")

@@ -6,28 +6,32 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser
-from lightning.pytorch.utilities import rank_zero_only
+from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from lit_node.callbacks import Checkpoints, Report
+from lit_node.callbacks import Checkpoints, Report, StopOnSignal
 from lit_node.commands.parser import App, Arguments
 from lit_node.commands.trained import logging_to
 from lit_node.errors import require
-from lit_node.files import write_text
+from lit_node.files import save_figure, write_text
+from lit_node.plots.runs import training_curves
+from lit_node.report.run import refresh_report
 from lit_node.runs import checkpoint as checkpoints
 from lit_node.runs.config import flattened, read_yaml
-from lit_node.runs.folder import RunFolder
-from lit_node.terminal import say
+from lit_node.runs.folder import RunFolder, is_leader
+from lit_node.runs.wandb import code_version, log_checkpoint
+from lit_node.terminal import NORM_LABELS, say
 
-# A resumed run may change where it runs and logs, and when it stops.
-_MAY_CHANGE = ("trainer.", "wandb.", "data.path")
+# A resumed run may change where it runs and logs, and when it stops. The global batch must stay.
+_MAY_CHANGE = ("trainer.", "wandb.", "data.path", "data.batch_size", "model.compiled")
 
 
-def _add_options(parser: LightningArgumentParser) -> None:
-    parser.add_argument(
-        "--run_dir", type=str, help="A new folder, or an unfinished run to resume. Default: runs/."
-    )
+def add_fit_options(parser: LightningArgumentParser) -> None:
+    add = parser.add_argument
+    add("--run_dir", type=str, help="A new folder, or an unfinished run to resume. Default: runs/.")
+    add("--warm_start", type=str, help="A run or checkpoint whose weights a new run starts from.")
 
 
 def fit(options: list[str]) -> None:
@@ -36,70 +40,97 @@ def fit(options: list[str]) -> None:
     folder = RunFolder(Path(given).expanduser()) if given else None
     if folder and not arguments.only_prints:
         folder.require_trainable()
-    if folder and folder.config.exists() and not arguments.config_names:
-        app = App("fit", arguments.after(read_yaml(folder.config)), _add_options)
-    else:
-        app = App("fit", arguments.options, _add_options)
+    app = App("fit", _with_stored_config(arguments, folder), add_fit_options)
     if not folder and app.config["run_dir"]:
         folder = RunFolder(Path(app.config["run_dir"]).expanduser())
         folder.require_trainable()
 
     # Whatever can be wrong with the data or the settings should show before a folder is made.
     app.model.prepare(app.datamodule)
-    for case in app.datamodule.splits.val + app.datamodule.splits.test:
+    for case in app.datamodule.val_cases + app.datamodule.splits.test:
         app.config_init["deim"].settings_for(len(case.trajectory))
     app.config_init["nudging"].check(app.model.model)
-
+    if (source := app.config["warm_start"]) and not (folder and folder.last.exists()):
+        app.model.start_from(checkpoints.load(source, [app.model.network_class]))
     folder = folder or RunFolder.new(next(iter(arguments.config_names), "run"))
-    leader = rank_zero_only.rank == 0  # type: ignore[attr-defined]
-    with folder.locked() if leader else nullcontext():
+    with folder.locked() if is_leader() else nullcontext():
         try:
-            _train_and_test(app, folder, leader)
+            _train_and_test(app, folder)
         except SIGTERMException:
             # Lightning would exit with 0, which a scheduler takes for success.
             sys.exit(143)
 
 
-def _train_and_test(app: App, folder: RunFolder, leader: bool) -> None:
+def _with_stored_config(arguments: Arguments, folder: RunFolder | None) -> list[str]:
+    """With no --config, a run goes on with its own settings, or starts with its warm start's."""
+    if arguments.config_names:
+        return arguments.options
+    if folder and folder.config.exists():
+        return arguments.after(read_yaml(folder.config))
+    if source := arguments.value("--warm_start"):
+        return arguments.after(checkpoints.stored_config(checkpoints.read_checkpoint(source)))
+    return arguments.options
+
+
+def _train_and_test(app: App, folder: RunFolder) -> None:
     config, data, resuming = app.resolved(), app.datamodule, folder.last.exists()
-    fingerprint = data.splits.fingerprint()
     if resuming:
-        _require_same_run(folder, config, fingerprint)
-    if leader:
-        folder.update_summary(finished=False, fingerprint=fingerprint)
+        _require_same_run(folder, app)
+    if is_leader():
+        origin = {"fingerprint": data.splits.fingerprint(), "code_version": code_version()}
+        if not resuming:
+            origin["warm_start"] = app.config["warm_start"]
+        folder.update_summary(finished=False, data=data.describe(), **origin)
         write_text(folder.config, yaml.safe_dump(config, sort_keys=False))
         say(f"{'Resuming' if resuming else 'Training in'} {folder.path}: {data.describe()}")
     with logging_to(folder, app) as loggers:
-        trainer = app.build_trainer([Report(), Checkpoints(config)], loggers, folder.path)
+        callbacks = [Report(), Checkpoints(config), StopOnSignal()]
+        trainer = app.build_trainer(callbacks, loggers, folder.path)
         trainer.fit(app.model, datamodule=data, ckpt_path=folder.last if resuming else None)
+        trainer.strategy.barrier()
         if app.config["trainer"]["fast_dev_run"] or not folder.best.exists():
             return
-        trainer.strategy.barrier()
         best = checkpoints.read_checkpoint(folder.best)
         app.model.adopt(checkpoints.restore(best, [app.model.network_class]))
-        if leader:
+        if is_leader():
             say(f"Testing the best checkpoint, from epoch {best['epoch'] + 1}")
         trainer.test(app.model, datamodule=data, verbose=False)
-    if leader:
-        # A run that --trainer.max_time cut short can go on.
-        limits = trainer.fit_loop.max_epochs or 0, trainer.max_steps
-        finished = trainer.current_epoch >= limits[0] or trainer.global_step == limits[1]
-        folder.update_summary(finished=finished or not app.config["trainer"]["max_time"])
-        say(f"Scores, figures and checkpoints are in {folder.path}")
+        for logger in loggers:
+            if isinstance(logger, WandbLogger) and app.config["wandb"]["artifacts"]:
+                log_checkpoint(logger, folder.best)
+    if is_leader():
+        _finish(app, trainer, folder)
 
 
-def _require_same_run(folder: RunFolder, config: dict[str, Any], fingerprint: str) -> None:
-    stored = checkpoints.read_checkpoint(folder.last)
-    before, now = flattened(stored[f"{checkpoints.KEY}_config"]), flattened(config)
+def _finish(app: App, trainer: Trainer, folder: RunFolder) -> None:
+    curves = training_curves({"run": [folder.metrics()]}, NORM_LABELS[app.datamodule.norm])
+    save_figure(curves, folder.figure("training"))
+    report = refresh_report(folder)
+    # A run that --trainer.max_time cut short can go on.
+    ended = (
+        trainer.current_epoch >= (trainer.max_epochs or 0)
+        or trainer.global_step == trainer.max_steps
+    )
+    folder.update_summary(finished=ended or not app.config["trainer"]["max_time"])
+    say(f"Report: {report}")
+
+
+def _require_same_run(folder: RunFolder, app: App) -> None:
+    stored, data = checkpoints.read_checkpoint(folder.last), app.datamodule
+    before: dict[str, Any] = flattened(checkpoints.stored_config(stored))
+    now, own = flattened(app.resolved()), stored[checkpoints.KEY]
+    batch = "the global batch (data.batch_size x devices)"
+    before[batch] = own.get("global_batch", before["data.batch_size"])
+    now[batch] = data.batch_size * app.ranks
     changes = [
         f"{key} was {before[key]}, now {now[key]}"
         for key in before
         if key in now and before[key] != now[key] and not key.startswith(_MAY_CHANGE)
     ]
-    if fingerprint != stored[checkpoints.KEY]["fingerprint"]:
+    if data.splits.fingerprint() != own["fingerprint"]:
         changes.append("the training data differs")
     require(
         not changes,
-        f"{folder.path} was started with other settings: {'; '.join(changes)}. "
-        "Restore them, or give another --run_dir.",
+        f"{folder.path} was started with other settings: {'; '.join(changes)}. Restore them, or "
+        f"start a new run from its weights with --warm_start {folder.path} in place of --run_dir.",
     )

@@ -16,14 +16,17 @@ import yaml
 from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 from lit_node.callbacks import Baselines, DeimDiagnostics, NudgedRollout, PhasePortraits
 from lit_node.data.datamodule import DataModule
 from lit_node.errors import UserError, require
 from lit_node.explain.findings import ExplainSettings
 from lit_node.module import NeuralODE
-from lit_node.runs.config import SECTIONS, find_config, read_yaml, vetted
-from lit_node.runs.loggers import WandbSettings
+from lit_node.runs.config import find_config, read_yaml
+from lit_node.runs.strategy import Ddp
+from lit_node.runs.vetting import SECTIONS, vetted
+from lit_node.runs.wandb import WandbSettings
 
 STORED_SECTIONS = ("seed_everything", *(name for name in SECTIONS if name != "trainer"))
 TRAINING_SECTIONS = ("trainer", "optimizer", "lr_scheduler")
@@ -69,7 +72,7 @@ def _pairs(options: Sequence[str]) -> Iterator[tuple[str, str | None]]:
     remaining = iter(options)
     for option in remaining:
         flag, equals, value = option.partition("=")
-        if flag in ("--config", "-c", "--run_dir", "--ckpt_path"):
+        if flag in ("--config", "-c", "--run_dir", "--ckpt_path", "--warm_start"):
             yield (
                 flag.replace("-c", "--config") if flag == "-c" else flag,
                 (value if equals else next(remaining, None)),
@@ -145,6 +148,11 @@ class App(LightningCLI):
         if settings["enable_progress_bar"] is None:
             settings["enable_progress_bar"] = sys.stdout.isatty()
         settings |= {"logger": loggers, "default_root_dir": folder, "enable_checkpointing": True}
+        if settings["strategy"] == "ddp" or (settings["strategy"] == "auto" and self.ranks > 1):
+            settings["strategy"] = Ddp()
+        if settings["plugins"] is None and SLURMEnvironment.detect():
+            # StopOnSignal and the job's script see to that.
+            settings["plugins"] = SLURMEnvironment(auto_requeue=False)
         try:
             return self._instantiate_trainer(
                 settings,
@@ -152,6 +160,16 @@ class App(LightningCLI):
             )
         except (MisconfigurationException, ValueError) as error:
             raise UserError(f"The trainer's settings do not work: {error}") from error
+
+    @property
+    def ranks(self) -> int:
+        trainer = self.config["trainer"]
+        devices = trainer["devices"]
+        if devices in ("auto", -1, "-1"):
+            devices = max(1, torch.cuda.device_count())
+        elif isinstance(devices, str):
+            devices = devices.strip(",").split(",") if "," in devices else int(devices)
+        return trainer["num_nodes"] * (len(devices) if isinstance(devices, list) else devices)
 
     def resolved(self) -> dict[str, Any]:
         """Every setting as plain values, with the data's path made absolute."""
@@ -189,6 +207,9 @@ def _quieten() -> None:
         ".*does not have many workers",
         "The number of training batches",
         ".*LeafSpec",
+        "The `srun` command is available",
+        "You're resuming from a checkpoint that ended",
+        r"Using `DistributedSampler` with the dataloaders",
         ".*configure_optimizers` will be overridden",
         r"Detected call of `lr_scheduler.step\(\)`",
     ):

@@ -21,6 +21,7 @@ from lit_node.data.writer import creating, write_states
 from lit_node.errors import require, require_positive
 from lit_node.readers import read
 from lit_node.readers.initial import read_initial_state
+from lit_node.report.run import refresh_report
 from lit_node.terminal import print_table, say, track
 from lit_node.trust import Signs, Verdict
 
@@ -64,22 +65,28 @@ def predict(options: list[str]) -> None:
     with torch.no_grad(), creating(output, model.layout, times, {}, first.numpy().dtype) as file:
 
         def states() -> Iterator[Tensor]:
-            batch = first.expand(2 if measured else 1, *first.shape)
+            batch = measured.start(first) if measured else first[None]
+            kept = slice(-1 if measured else None)
             for step in model.stream(batch, torch.tensor(times), inputs, measured):
                 if measured:
                     measured.see(step.index, step.states, step.rates)
-                if not step.alive[0]:
+                if not all(step.alive[kept]):
                     file.blow_up_time = times[step.index]
                     say(f"The rollout blew up at t = {times[step.index]:g}; later states are NaN.")
                     return
-                signs.see(step.index, step.states[0], step.rates[0])
-                yield model.masked(step.states[0])
+                state = step.states[kept].mean(0)
+                signs.see(step.index, state, step.rates[kept].mean(0))
+                yield model.masked(state)
 
         write_states(file, model.layout, track(states(), "Rolling out", len(times)))
         if measured:
             _report(run, measured)
         else:
             _warn(file, signs.verdict())
+        outcome = {name: getattr(file, name, None) for name in ("distrust_from", "blow_up_time")}
+    outcome |= {"case": source.name, "end": times[-1], "file": output.name}
+    run.folder.update_summary(prediction=outcome)
+    refresh_report(run.folder)
     if isinstance(model.layout.geometry, Mesh):
         write_pvd(output.with_suffix(".pvd"), read(output)[0])
         say(f"For ParaView: {output.with_suffix('.pvd')}")

@@ -1,7 +1,8 @@
 """`test`: score a checkpoint."""
 
-from lit_node.callbacks import Checkpoints, Report
+from lit_node.callbacks import Checkpoints, Report, StopOnSignal
 from lit_node.commands.trained import TrainedRun, logging_to
+from lit_node.report.run import refresh_report
 from lit_node.terminal import say
 
 
@@ -9,7 +10,9 @@ def test(options: list[str]) -> None:
     run = TrainedRun.open("test", options)
     app, data = run.app, run.data
     with logging_to(run.folder, app) as loggers:
-        trainer = app.build_trainer([Report(), Checkpoints()], loggers, run.folder.path)
+        trainer = app.build_trainer(
+            [Report(), Checkpoints(), StopOnSignal()], loggers, run.folder.path
+        )
         trainer.test(app.model, datamodule=data, verbose=False)
     if trainer.is_global_zero:
-        say(f"Scores and figures are in {run.folder.path}")
+        say(f"Report: {refresh_report(run.folder)}")

@@ -16,7 +16,8 @@ from lit_node.errors import UserError, require
 from lit_node.model import Model
 from lit_node.runs import checkpoint as checkpoints
 from lit_node.runs.folder import RunFolder
-from lit_node.runs.loggers import MetricsFile, close_wandb, open_wandb
+from lit_node.runs.loggers import MetricsFile
+from lit_node.runs.wandb import wandb_logger
 
 
 @dataclass
@@ -44,7 +45,7 @@ class TrainedRun:
             raise UserError(f"`{command}` needs a trained model. Give --run_dir or --ckpt_path.")
         file = checkpoints.find_checkpoint(source)
         checkpoint = checkpoints.read_checkpoint(file)
-        stored = checkpoint.get(f"{checkpoints.KEY}_config") or {}
+        stored = checkpoints.stored_config(checkpoint)
         # The trainer's settings belong to the machine that trained.
         stored = {key: stored[key] for key in STORED_SECTIONS if key in stored}
         return TrainedRun(App(command, arguments.after(stored), add_all), file, checkpoint)
@@ -57,7 +58,9 @@ class TrainedRun:
         trained: Any = model.dynamics.network
         require(
             type(trained) is type(module.network)
-            and all(module.network.settings.get(k, v) == v for k, v in trained.settings.items()),
+            and all(
+                module.network.settings.get(k) in (None, v) for k, v in trained.settings.items()
+            ),
             "A trained network's settings cannot change. Drop the --model.network options.",
         )
         module.adopt(model)
@@ -77,8 +80,8 @@ class TrainedRun:
     def data(self) -> DataModule:
         """A file that is not the one that trained is not split: all of it is new to the model."""
         data = self.app.datamodule
-        data.from_start = data.from_start or bool(self.app.model.hidden_states)
-        self.model.layout.require_same(data.trajectories[0].layout, "the model", "The data")
+        self.model  # noqa: B018 (the module adopts it)
+        self.app.model.prepare(data)
         try:
             same = data.splits.fingerprint() == self.checkpoint[checkpoints.KEY]["fingerprint"]
         except UserError:  # too short to split
@@ -90,8 +93,6 @@ class TrainedRun:
 @contextmanager
 def logging_to(folder: RunFolder, app: App) -> Iterator[list[Logger]]:
     silenced = app.config["trainer"]["logger"] is False
-    wandb = None if silenced else open_wandb(app.config_init["wandb"], folder, app.resolved())
-    try:
+    settings = app.config_init["wandb"]
+    with wandb_logger(None if silenced else settings, folder, app.resolved()) as wandb:
         yield [MetricsFile(folder), *([wandb] if wandb else [])]
-    finally:
-        close_wandb(wandb)

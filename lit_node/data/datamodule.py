@@ -1,11 +1,12 @@
 """The DataModule: segments to train on, and whole cases to score."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import lightning
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, DistributedSampler
 
 from lit_node.data.segments import Segments, SegmentSampler
 from lit_node.data.trajectory import Case, Splits, Trajectory, split_trajectories
@@ -13,6 +14,10 @@ from lit_node.errors import UserError, require_at_least
 from lit_node.readers import read
 from lit_node.scores import Norm
 from lit_node.simulators import Simulator
+
+# Pads the cases to the same number on every rank, and is never scored.
+NO_CASE = -1
+_VALIDATED = 2000
 
 
 class DataModule(lightning.LightningDataModule):
@@ -29,8 +34,8 @@ class DataModule(lightning.LightningDataModule):
         periodic: The file's axes that wrap; [] for none.
         split: How a file is split 70/15/15. auto is by trajectory if there are five or more.
         from_start: Roll out from a trajectory's first state, though only a later part is scored.
-        batch_size: Segments per step and device.
-        batches_per_epoch: Steps per epoch.
+        batch_size: Segments per step and device. null takes 2, or up to 32 of a small state.
+        batches_per_epoch: Steps per epoch. null takes 200, or down to 50 of long segments.
     """
 
     def __init__(
@@ -45,8 +50,8 @@ class DataModule(lightning.LightningDataModule):
         periodic: list[str] | None = None,
         split: Literal["auto", "time", "trajectory"] = "auto",
         from_start: bool = False,
-        batch_size: int = 2,
-        batches_per_epoch: int = 200,
+        batch_size: int | None = 2,
+        batches_per_epoch: int | None = 200,
     ) -> None:
         super().__init__()
         require_at_least(1, batch_size=batch_size, batches_per_epoch=batches_per_epoch)
@@ -60,7 +65,7 @@ class DataModule(lightning.LightningDataModule):
             "periodic": periodic,
         }
         self.split, self.from_start = split, from_start
-        self.batch_size, self.batches_per_epoch = batch_size, batches_per_epoch
+        self._batch_size, self._batches = batch_size, batches_per_epoch
         self.is_training_data = True
         self.norm: Norm = "relative_l2" if self.simulator else "fluctuation"
 
@@ -83,6 +88,18 @@ class DataModule(lightning.LightningDataModule):
         return Segments(self.splits.train)
 
     @property
+    def batch_size(self) -> int:
+        return self._batch_size or min(32, max(2, 4096 // self.splits.layout.dof))
+
+    @cached_property
+    def val_cases(self) -> list[Case]:
+        """Cut short, since they run after every epoch."""
+        return [
+            replace(case, trajectory=case.trajectory.between(0, case.scored_from + _VALIDATED))
+            for case in self.splits.val
+        ]
+
+    @property
     def test_cases(self) -> list[Case]:
         if self.is_training_data:
             return self.splits.test
@@ -94,12 +111,12 @@ class DataModule(lightning.LightningDataModule):
 
     def train_dataloader(self) -> DataLoader:
         trainer: Any = self.trainer
-        module = trainer.lightning_module
+        module, progress = trainer.lightning_module, trainer.fit_loop.epoch_loop.batch_progress
         sampler = SegmentSampler(
             self.segments,
-            lambda: (trainer.current_epoch, module.segment_snapshots()),
+            lambda: (trainer.current_epoch, progress.current.ready, module.segment_snapshots()),
             self.batch_size,
-            self.batches_per_epoch,
+            self._batches or min(200, max(50, 600 // module.intervals)),
             module.seed,
             trainer.global_rank,
             trainer.world_size,
@@ -108,16 +125,18 @@ class DataModule(lightning.LightningDataModule):
         return DataLoader(self.segments, batch_size=None, sampler=sampler, collate_fn=_unchanged)
 
     def val_dataloader(self) -> DataLoader:
-        return _one_by_one(self.splits.val)
+        return self._one_by_one(self.val_cases)
 
     def test_dataloader(self) -> DataLoader:
-        return _one_by_one(self.test_cases)
+        return self._one_by_one(self.test_cases)
 
-
-def _one_by_one(cases: list[Case]) -> DataLoader:
-    # Lightning would walk through a case's fields and try to move them, so it gets the numbers.
-    numbers: Any = range(len(cases))
-    return DataLoader(numbers, batch_size=None, collate_fn=_unchanged)
+    def _one_by_one(self, cases: list[Case]) -> DataLoader:
+        """Lightning would walk through a case's fields and try to move them, so it gets numbers."""
+        trainer: Any = self.trainer
+        # Lightning skips a rank that has no batch, which would leave the others waiting.
+        numbers: Any = [*range(len(cases)), *[NO_CASE] * (-len(cases) % trainer.world_size)]
+        sampler: Any = DistributedSampler(numbers, trainer.world_size, trainer.global_rank, False)
+        return DataLoader(numbers, batch_size=None, sampler=sampler, collate_fn=_unchanged)
 
 
 def _unchanged(batch: Any) -> Any:

@@ -153,6 +153,8 @@ class Grid(Geometry):
         )
         self.shape = tuple(len(line) for line in lines)
         self.axis_names = tuple(self.axes)
+        # An axis's table has its length squared, which a long thin grid cannot afford.
+        self._tabled = self.ndim > 1 and max(self.shape) ** 2 <= 32 * self.size
         self._tables: dict[tuple[float, torch.device], list[Tensor]] = {}
 
     @property
@@ -179,7 +181,7 @@ class Grid(Geometry):
         return list(zip(self._tables[key], rows, strict=True))
 
     def kernel(self, centres: Tensor, width: float) -> Tensor:
-        if self.ndim == 1:
+        if not self._tabled:
             return super().kernel(centres, width)
         total = torch.ones(len(centres), 1, dtype=torch.float64, device=centres.device)
         for table, rows in self._factors(centres, width):
@@ -187,19 +189,19 @@ class Grid(Geometry):
         return total
 
     def kernel_between(self, centres: Tensor, width: float) -> Tensor:
-        if self.ndim == 1:
+        if not self._tabled:
             return super().kernel_between(centres, width)
         factors = [table[rows][:, rows] for table, rows in self._factors(centres, width)]
         return torch.stack(factors).prod(0)
 
     def kernel_sum(self, centres: Tensor, heights: Tensor, width: float) -> Tensor:
-        if self.ndim != 2:
+        if self.ndim != 2 or not self._tabled:
             return super().kernel_sum(centres, heights, width)
         first, second = (t[rows].to(heights.dtype) for t, rows in self._factors(centres, width))
         return ((first.T * heights[..., None, :]) @ second).flatten(-2)
 
     def smooth(self, values: Tensor, width: float) -> Tensor:
-        if self.ndim != 2:
+        if self.ndim != 2 or not self._tabled:
             return super().smooth(values, width)
         tables = self._factors(torch.zeros(0, dtype=torch.long, device=values.device), width)
         first, second = (table / table.sum(1, keepdim=True) for table, _ in tables)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import DistributedSampler
 
 from lit_node.data.trajectory import Trajectory
 from lit_node.errors import require
@@ -87,16 +88,17 @@ def _origins(picks: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.stack([which, picks - (ends - counts)[which]], 1)
 
 
-class SegmentSampler(torch.utils.data.Sampler):
+class SegmentSampler(DistributedSampler):
     """One rank's share of an epoch's batches. They depend on the seed and the epoch alone.
 
-    `plan` gives the epoch and the snapshots per segment, as they are when iteration starts.
+    `plan` gives, as they are when iteration starts: the epoch, the batches of it that a resumed run
+    has done, and the snapshots per segment. Lightning would shard any other kind of sampler again.
     """
 
     def __init__(
         self,
         segments: Segments,
-        plan: Callable[[], tuple[int, int]],
+        plan: Callable[[], tuple[int, int, int]],
         batch_size: int,
         batches: int,
         seed: int,
@@ -111,10 +113,11 @@ class SegmentSampler(torch.utils.data.Sampler):
         return self.batches
 
     def __iter__(self) -> Iterator[Request]:
-        epoch, snapshots = self.plan()
+        epoch, done, snapshots = self.plan()
         generator = np.random.default_rng([self.seed, epoch])
-        for _ in range(self.batches):
+        for number in range(self.batches):
             origins = self.segments.draw(
                 self.batch_size * self.ranks, snapshots, generator, self.from_first
             )
-            yield origins[self.rank :: self.ranks].copy(), snapshots
+            if number >= done:
+                yield origins[self.rank :: self.ranks].copy(), snapshots

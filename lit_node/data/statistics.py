@@ -50,15 +50,11 @@ class Statistics(nn.Module):
 
     def padded(self, hidden: int) -> dict[str, Tensor]:
         """The buffers for a state with extra channels, which start at 0 and move as the rest do."""
-        fills = {
-            "mean": 0,
-            "scale": 1,
-            "mean_field": 0,
-            "rate_scale": float(self.rate_scale.mean()),
-        }
+        fills = {"mean": 0, "scale": 1, "mean_field": 0}
         buffers = {
             k: nn.functional.pad(getattr(self, k), (0, hidden), value=v) for k, v in fills.items()
         }
+        buffers["rate_scale"] = torch.cat([self.rate_scale, self.rate_scale.mean().expand(hidden)])
         moving = self.evolving.any(-1, keepdim=True).expand(*self.evolving.shape[:-1], hidden)
         return buffers | {
             "evolving": torch.cat([self.evolving, moving], -1),

@@ -1,6 +1,7 @@
 """The contract of a learned right-hand side."""
 
 import inspect
+from collections.abc import Callable
 from typing import Any, Self
 
 from torch import Generator, Tensor, nn
@@ -8,6 +9,9 @@ from torch import Generator, Tensor, nn
 from lit_node.data.layout import Layout
 from lit_node.data.statistics import Statistics
 from lit_node.integrate import VectorField
+
+# Gives the standardised states of the batch, and their rates.
+Sample = Callable[[], tuple[Tensor, Tensor]]
 
 
 class Network(nn.Module):
@@ -18,6 +22,8 @@ class Network(nn.Module):
 
     settings: dict[str, Any]
     takes_inputs = True
+    # Under mixed precision. A rate that is the small rest of large terms needs all of float32.
+    takes_half_precision = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # A checkpoint stores these in place of a pickled object.
@@ -25,6 +31,9 @@ class Network(nn.Module):
         names = list(inspect.signature(cls.__init__).parameters)[1:]
         network.__dict__["settings"] = dict(zip(names, args, strict=False)) | kwargs
         return network
+
+    def size_for(self, statistics: Statistics) -> None:
+        """Before `build`, choose what the settings leave to the data, and note it in `settings`."""
 
     def build(self, layout: Layout) -> None:
         """Create the parameters and buffers for states of this layout."""
@@ -41,6 +50,6 @@ class Network(nn.Module):
         """The fastest rate of any part that the training states do not wake."""
         return 0.0
 
-    def side_loss(self, states: Tensor, rates: Tensor, generator: Generator) -> Tensor | float:
-        """A term that training adds to the rmse loss, given standardised states and their rates."""
+    def side_loss(self, sample: Sample, generator: Generator) -> Tensor | float:
+        """A term that training adds to the rmse loss."""
         return 0.0

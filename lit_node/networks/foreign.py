@@ -12,6 +12,8 @@ from lit_node.signatures import takes
 class Foreign(Network):
     """Calls f(states), f(states, times), f(t, states) or f(states, times, inputs), on batches."""
 
+    takes_half_precision = True
+
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
         self.module, self.order = module, takes(module)

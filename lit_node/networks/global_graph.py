@@ -1,5 +1,7 @@
 """The default network for meshes."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -7,6 +9,8 @@ from lit_node.data.layout import Layout
 from lit_node.data.mesh import Mesh
 from lit_node.data.statistics import Statistics
 from lit_node.errors import UserError, require_at_least
+from lit_node.integrate import VectorField
+from lit_node.networks.base import Sample
 from lit_node.networks.mesh_operators import long_waves, message_tables, passed
 from lit_node.networks.pod import PodNetwork
 
@@ -177,7 +181,7 @@ class GlobalGraphNetwork(PodNetwork):
     def dormant_rate(self) -> float:
         return _GRAPH_RATE * float(self.frequency) if self._graph_acts() else 0.0
 
-    def _graph_rate(self, state: Tensor, coefficients: Tensor) -> Tensor:
+    def _graph_rate(self, state: Tensor, coefficients: Tensor, inputs: Tensor | None) -> Tensor:
         assert self.graph
         distances = (coefficients[:, None] - self.anchors).square().sum(-1)
         anchor = torch.softmax(-distances / (0.1 * self.sizes[0]) ** 2, 1) @ self.anchors
@@ -186,36 +190,43 @@ class GlobalGraphNetwork(PodNetwork):
         steep = self.graph.steepness(state - difference).square()
         excess = (difference.norm(dim=-1, keepdim=True) / _LARGEST).pow(4).clamp(max=8)
         fading = self.graph_fading + _STEEP_FADING * steep / (1 + steep) + excess
-        return self.modal_rate(anchor).view_as(state) + rate - fading * difference
+        return self.modal_rate(anchor, inputs).view_as(state) + rate - fading * difference
+
+    def bind(self) -> VectorField:
+        graph_acts = not self.training and self._graph_acts()
+        speed = self.free * (self.frequency / self.rate_scale)
+
+        def field(state: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
+            coefficients, rest = self.split(state)
+            rate = self.modal_rate(coefficients, inputs).view_as(state) - self.fading * rest
+            if graph_acts:
+                strangeness = (rest.flatten(1).norm(dim=1) / self.familiar - 1).clamp(0, 1)
+                # To skip familiar states, a GPU would have to wait for the host at every call.
+                rows: Any = strangeness.nonzero()[:, 0] if state.is_cpu else slice(None)
+                if len(strange := state[rows]):
+                    held = None if inputs is None else inputs[rows]
+                    carried = self._graph_rate(strange, coefficients[rows], held)
+                    blend = rate[rows].lerp(carried, strangeness[rows, None, None])
+                    rate = rate.index_copy(0, rows, blend) if state.is_cpu else blend
+            return rate * speed
+
+        return field
 
     def forward(self, state: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
-        with torch.autocast(state.device.type, enabled=False):
-            coefficients, rest = self.split(state)
-            rate = self.modal_rate(coefficients).view_as(state) - self.fading * rest
-            strangeness = (rest.flatten(1).norm(dim=1) / self.familiar - 1).clamp(0, 1)
-            if (
-                self._graph_acts()
-                and not self.training
-                and (rows := strangeness.nonzero()[:, 0]).numel()
-            ):
-                change = self._graph_rate(state[rows], coefficients[rows]) - rate[rows]
-                rate = rate.index_add(0, rows, strangeness[rows, None, None] * change)
-            return rate * (self.free * (self.frequency / self.rate_scale))
+        return self.bind()(state, time, inputs)
 
-    def side_loss(self, states: Tensor, rates: Tensor, generator: torch.Generator) -> Tensor:
-        loss = super().side_loss(states, rates, generator)
+    def side_loss(self, sample: Sample, generator: torch.Generator) -> Tensor:
+        states, rates = sample()
+        loss = super().side_loss(lambda: (states, rates), generator)
         if not self.graph:
             return loss
         # The slope at the midpoint takes a difference of states to the difference of their rates.
         first, second, change = states[:2], states.roll(1, 0)[:2], (rates - rates.roll(1, 0))[:2]
-        with torch.autocast(states.device.type, enabled=False):
-            carried = self.graph.carry((first + second) / 2, first - second, self.free)
+        carried = self.graph.carry((first + second) / 2, first - second, self.free)
         misses = (carried * self.frequency - change) * self.free
         # Against the typical rate too, since two snapshots may hardly differ.
         typical = self.rate_scale.square().mean() * change.numel()
         miss = misses.norm() / (change.square().sum() + 0.01 * typical).sqrt()
-        if change.any():
-            self.graph_miss.lerp_(
-                (misses.norm() / change.norm()).detach().nan_to_num(2).clamp(max=2), 0.02
-            )
+        share = (misses.norm() / change.norm()).detach().nan_to_num(2).clamp(max=2)
+        self.graph_miss.lerp_(share, 0.02 * change.any().to(share.dtype))
         return loss + miss

@@ -28,6 +28,7 @@ class GraphNetwork(Network):
     edge_features: Tensor
 
     takes_inputs = False
+    takes_half_precision = True
 
     def __init__(self, width: int = 128, depth: int = 2) -> None:
         super().__init__()

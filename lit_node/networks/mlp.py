@@ -1,7 +1,7 @@
 """A right-hand side for a few variables."""
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import cycle, pairwise
 from typing import Any, Literal
 
 import torch
@@ -11,7 +11,7 @@ from lit_node.data.layout import Layout
 from lit_node.data.statistics import Statistics
 from lit_node.errors import require, require_at_least
 from lit_node.integrate import VectorField
-from lit_node.networks.base import Network
+from lit_node.networks.base import Network, Sample
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
@@ -26,7 +26,8 @@ class MlpNetwork(Network):
     """An MLP of the state, the known inputs and optionally the time, beside a linear map.
 
     Args:
-        layers: Width of each hidden layer.
+        layers: Width of each hidden layer. null takes one, or two for data that is plentiful and
+            clean enough to pin them down.
         activations: One per layer, or one for all.
         time_dependent: Let the time in. Only for a system with an unrecorded forcing.
         linear: Add the linear map.
@@ -42,7 +43,7 @@ class MlpNetwork(Network):
 
     def __init__(
         self,
-        layers: Sequence[int] = (32,),
+        layers: Sequence[int] | None = (32,),
         activations: Sequence[Literal["tanh", "elu", "silu", "relu"]] = ("silu",),
         time_dependent: bool = False,
         linear: bool = True,
@@ -51,13 +52,20 @@ class MlpNetwork(Network):
         initial_std: float | None = None,
     ) -> None:
         super().__init__()
-        require(layers and min(layers) > 0, "layers must list one or more positive widths.")
-        require(len(activations) in (1, len(layers)), "Give one activation, or one per layer.")
+        widths = [32] if layers is None else list(layers)
+        require(widths and min(widths) > 0, "layers must list one or more positive widths.")
+        require(len(activations) in (1, len(widths)), "Give one activation, or one per layer.")
         require_at_least(0, decay=decay, smoothness=smoothness, initial_std=initial_std)
-        self.widths, self.time_dependent = list(layers), time_dependent
-        self.activations = list(activations) * (len(layers) // len(activations))
+        self.widths, self.sized, self.activations = widths, layers is not None, list(activations)
+        self.time_dependent = time_dependent
         self.smoothness, self.doubt = smoothness, 0.0
         self.linear, self.decay, self.initial_std = linear, decay, initial_std
+
+    def size_for(self, statistics: Statistics) -> None:
+        # Few and noisy samples can support only a simple field.
+        self.doubt = statistics.noise / statistics.snapshots
+        if not self.sized and statistics.snapshots >= 200 and self.doubt < 1e-4:
+            self.widths = self.settings["layers"] = [24, 24]
 
     def build(self, layout: Layout) -> None:
         require(
@@ -66,7 +74,8 @@ class MlpNetwork(Network):
             "Use PodNetwork.",
         )
         extras = len(layout.input_names) + self.time_dependent
-        sizes = [layout.dof + extras, *self.widths, layout.dof]
+        self.width_in = layout.dof + extras
+        sizes = [self.width_in, *self.widths, layout.dof]
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(sizes))
         self.skip = nn.Parameter(torch.zeros(layout.dof, sizes[0])) if self.linear else None
         self.register_buffer("extra_mean", torch.zeros(extras, dtype=torch.float64))
@@ -76,8 +85,6 @@ class MlpNetwork(Network):
                 nn.init.normal_(parameter, std=self.initial_std if "weight" in name else 0)
 
     def calibrate(self, states: Tensor, statistics: Statistics) -> None:
-        # Few and noisy samples can support only a simple field.
-        self.doubt = statistics.noise / statistics.snapshots
         count = len(self.extra_mean)
         self.extra_mean.copy_(statistics.conditions_mean[:count])
         self.extra_scale.copy_(statistics.conditions_scale[:count])
@@ -86,7 +93,7 @@ class MlpNetwork(Network):
         """Plain function calls, which for layers this small are much quicker than modules."""
         layers: list[Any] = list(self.layers)
         *hidden, last = ((layer.weight, layer.bias) for layer in layers)
-        steps = list(zip(hidden, (_ACTIVATIONS[name] for name in self.activations), strict=True))
+        steps = list(zip(hidden, cycle(_ACTIVATIONS[name] for name in self.activations)))
         skip, linear = self.skip, nn.functional.linear
 
         def mapping(values: Tensor) -> Tensor:
@@ -115,13 +122,13 @@ class MlpNetwork(Network):
     def forward(self, state: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
         return self.bind()(state, time, inputs)
 
-    def side_loss(self, states: Tensor, rates: Tensor, generator: torch.Generator) -> Tensor:
+    def side_loss(self, sample: Sample, generator: torch.Generator) -> Tensor:
         weights = [p.flatten() for name, p in self.layers.named_parameters() if "weight" in name]
-        size = states[0].numel() + len(self.extra_mean)
-        centres, directions = torch.randn(2, 32, size, generator=generator).to(states)
-        offsets = states.new_tensor([-0.75, -0.25, 0.25, 0.75])[:, None, None]
+        size = self.width_in
+        centres, directions = torch.randn(2, 32, size, generator=generator).to(weights[0])
+        offsets = centres.new_tensor([-0.75, -0.25, 0.25, 0.75])[:, None, None]
         a, b, c, d = self._mapping()(centres + offsets * directions / size**0.5)
         bend = ((d - a + 3 * (b - c)) / 0.5**3).square().mean().add(1e-20).sqrt()
-        return (self.decay + 0.4 * self.doubt) * torch.cat(weights).square().sum() + (
-            self.smoothness + 7 * self.doubt
-        ) * bend
+        # Good data may overrule the prior: a field that must bend sharply pays little more.
+        roughness = self.smoothness * bend.log1p() + 7 * self.doubt * bend
+        return (self.decay + 0.4 * self.doubt) * torch.cat(weights).square().sum() + roughness

@@ -7,11 +7,11 @@ from lit_node.data.layout import Layout
 from lit_node.data.statistics import Statistics
 from lit_node.deim.pod import pod
 from lit_node.errors import require_at_least
-from lit_node.networks.base import Network
+from lit_node.networks.base import Network, Sample
 
 
 class PodNetwork(Network):
-    """da/dt = N(a) - damping a, for the coefficients a of the state's fluctuation.
+    """da/dt = N(a, inputs) - damping a, for the coefficients a of the state's fluctuation.
 
     N is a bounded MLP that is trained to vary as little as the data allows, so the damping brings
     a state that leaves the data back. What the modes cannot hold fades where it is.
@@ -29,8 +29,8 @@ class PodNetwork(Network):
     sizes: Tensor
     frequency: Tensor
     rate_scale: Tensor
-
-    takes_inputs = False
+    input_mean: Tensor
+    input_scale: Tensor
 
     def __init__(
         self,
@@ -53,8 +53,11 @@ class PodNetwork(Network):
         self.register_buffer("sizes", torch.ones(modes))
         self.register_buffer("frequency", torch.ones(()))
         self.register_buffer("rate_scale", torch.ones(layout.channels))
+        known = len(layout.input_names)
+        for name in ("input_mean", "input_scale"):
+            self.register_buffer(name, torch.ones(known).double(), persistent=bool(known))
         self.forcing = nn.Sequential(
-            nn.Linear(modes, width),
+            nn.Linear(modes + known, width),
             nn.Tanh(),
             nn.Linear(width, width),
             nn.Tanh(),
@@ -62,6 +65,8 @@ class PodNetwork(Network):
         )
 
     def calibrate(self, states: Tensor, statistics: Statistics) -> None:
+        self.input_mean.copy_(statistics.conditions_mean[:-1])
+        self.input_scale.copy_(statistics.conditions_scale[:-1])
         self.centre.copy_(states.double().mean(0))
         fluctuations = states - self.centre
         found = pod(fluctuations, self.modes)
@@ -79,10 +84,14 @@ class PodNetwork(Network):
             torch.minimum(speeds.mean() / squares.mean(), 4 * (speeds / squares).min()).sqrt()
         )
 
-    def _force(self, coefficients: Tensor) -> Tensor:
+    def _force(self, coefficients: Tensor, inputs: Tensor | None) -> Tensor:
         # Weak modes count for little on the way in, so a disturbance in them upsets little.
         weights = (self.sizes / self.sizes[0]).sqrt()
-        return self.forcing(coefficients * (weights / self.sizes[0])) * (weights * self.sizes[0])
+        values = coefficients * (weights / self.sizes[0])
+        if inputs is not None:
+            known = (inputs - self.input_mean) / self.input_scale
+            values = torch.cat([values, known.to(values.dtype)], 1)
+        return self.forcing(values) * (weights * self.sizes[0])
 
     def split(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """The coefficients, and what the modes leave of the state."""
@@ -90,20 +99,19 @@ class PodNetwork(Network):
         coefficients = fluctuation @ self.basis.T
         return coefficients, fluctuation.addmm(coefficients, self.basis, alpha=-1).view_as(state)
 
-    def modal_rate(self, coefficients: Tensor) -> Tensor:
+    def modal_rate(self, coefficients: Tensor, inputs: Tensor | None) -> Tensor:
         """Of the flattened state, in typical frequencies."""
-        return (self._force(coefficients) - self.damping * coefficients) @ self.basis
+        return (self._force(coefficients, inputs) - self.damping * coefficients) @ self.basis
 
     def forward(self, state: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
-        # Half precision would bury the weak modes.
-        with torch.autocast(state.device.type, enabled=False):
-            coefficients, rest = self.split(state)
-            rate = self.modal_rate(coefficients).view_as(state) - self.fading * rest
-            return rate * (self.frequency / self.rate_scale)
+        coefficients, rest = self.split(state)
+        rate = self.modal_rate(coefficients, inputs).view_as(state) - self.fading * rest
+        return rate * (self.frequency / self.rate_scale)
 
-    def side_loss(self, states: Tensor, rates: Tensor, generator: torch.Generator) -> Tensor:
-        coefficients = ((states - self.centre).flatten(1) @ self.basis.T).repeat(4, 1)
+    def side_loss(self, sample: Sample, generator: torch.Generator) -> Tensor:
+        coefficients = ((sample()[0] - self.centre).flatten(1) @ self.basis.T).repeat(4, 1)
         noise = torch.randn(coefficients.shape, generator=generator).to(coefficients)
         noise = noise * (0.3 * self.sizes[0] / self.modes**0.5)
-        response = self._force(coefficients + noise) - self._force(coefficients)
+        usual = self.input_mean.expand(len(noise), -1)
+        response = self._force(coefficients + noise, usual) - self._force(coefficients, usual)
         return self.smoothness * response.norm() / noise.norm()

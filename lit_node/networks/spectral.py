@@ -10,7 +10,7 @@ from lit_node.data.layout import Layout
 from lit_node.data.statistics import Statistics
 from lit_node.errors import UserError, require, require_at_least
 from lit_node.integrate import VectorField
-from lit_node.networks.base import Network
+from lit_node.networks.base import Network, Sample
 
 
 class SpectralNetwork(Network):
@@ -196,8 +196,7 @@ class SpectralNetwork(Network):
         return torch.stack([torch.block_diag(*pair) for pair in zip(products, dot, strict=True)])
 
     def bind(self) -> VectorField:
-        with torch.autocast(self.bias.device.type, enabled=False):
-            symbols, form = self._symbols(), self._quadratic_form()
+        symbols, form = self._symbols(), self._quadratic_form()
         channels, features, _ = form.shape
         linear = nn.functional.pad(self.linear, (0, features - self.linear.shape[1]))
         form, linear = form.flatten(0, 1), linear.reshape(-1, 1)
@@ -233,7 +232,7 @@ class SpectralNetwork(Network):
     def forward(self, state: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
         return self.bind()(state, time, inputs)
 
-    def side_loss(self, states: Tensor, rates: Tensor, generator: torch.Generator) -> Tensor:
+    def side_loss(self, sample: Sample, generator: torch.Generator) -> Tensor:
         own = torch.eye(len(self.bias), dtype=torch.bool, device=self.bias.device)
         terms = [self.linear, self._quadratic_form(), self.output_weight, self.filter_shapes[:, 1:]]
         terms += [0.1 * self.stencil_weights, 4 * self.operator_weights[~own]]

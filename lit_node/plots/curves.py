@@ -1,20 +1,19 @@
 """Scores against time."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from torch import Tensor
 
-from lit_node.data.layout import Layout
 from lit_node.deim.diagnosis import TRUTH, Diagnosis
-from lit_node.evaluation import Evaluation, Frame
+from lit_node.evaluation import Evaluation
 from lit_node.plots.style import COLOURS, GREY, panels, plain, styled
-from lit_node.scores import NORM_LABELS, ErrorCurve
+from lit_node.scores import ErrorCurve
+from lit_node.terminal import NORM_LABELS
+from lit_node.watchers import Probe
 
 _BASELINES = {"persistence": ":", "mean_flow": "--", "last_period": "-."}
 
@@ -81,21 +80,6 @@ def deim_scores(diagnosis: Diagnosis, title: str) -> Figure:
     figure.legend(*grid[1, 1].get_legend_handles_labels(), loc="outside right center")
     figure.suptitle(f"DEIM scores: {title}")
     return figure
-
-
-class Probe:
-    """A watcher that keeps the values at the point nearest to `place`."""
-
-    def __init__(self, layout: Layout, place: Sequence[float]) -> None:
-        self.layout, points = layout, layout.geometry.points
-        self.point = int((points - points.new_tensor(place)).norm(dim=1).argmin())
-        self.values: dict[str, list[Tensor]] = defaultdict(list)
-
-    def __call__(self, index: int, truth: Tensor, frames: Mapping[str, Frame]) -> None:
-        for name, state in (
-            {TRUTH: truth} | {k: frame.state for k, frame in frames.items()}
-        ).items():
-            self.values[name].append(state.reshape(-1, self.layout.channels)[self.point].clone())
 
 
 @styled

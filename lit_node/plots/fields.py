@@ -6,47 +6,32 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.tri import Triangulation
-from torch import Tensor
 
 from lit_node.data.geometry import Geometry, Grid
 from lit_node.data.layout import Layout
 from lit_node.data.mesh import Mesh
 from lit_node.deim.diagnosis import TRUTH, Diagnosis
-from lit_node.evaluation import Frame
 from lit_node.plots.style import COLOURS, GREY, panels, plain, styled
-
-
-class Snapshots:
-    """A watcher that keeps the truth and the rollouts at a few times, for `comparison`."""
-
-    def __init__(self, times: np.ndarray, count: int = 3) -> None:
-        indices = np.linspace(0, len(times) - 1, count + 1)[1:].round().astype(int)
-        self.times = {int(index): float(times[index]) for index in indices}
-        self.states: dict[float, dict[str, np.ndarray]] = {}
-
-    def __call__(self, index: int, truth: Tensor, frames: Mapping[str, Frame]) -> None:
-        if index in self.times:
-            states = {TRUTH: truth} | {name: frame.state for name, frame in frames.items()}
-            self.states[self.times[index]] = {k: v.cpu().numpy() for k, v in states.items()}
+from lit_node.watchers import Snapshots
 
 
 def panel_size(geometry: Geometry, area: float = 4.4) -> tuple[float, float]:
     """In inches, with the domain's shape."""
     if geometry.ndim < 2:
         return 3.2, 2.2
-    width, height = np.ptp(geometry.points.numpy(), axis=0)[list(_plane(geometry))]
+    width, height = np.ptp(geometry.points.numpy(), axis=0)[list(plane(geometry))]
     aspect = float(np.clip(width / height, 0.5, 5))
     return (area * aspect) ** 0.5, (area / aspect) ** 0.5 + 0.1
 
 
-def _plane(geometry: Geometry) -> tuple[int, int]:
+def plane(geometry: Geometry) -> tuple[int, int]:
     """The horizontal and the vertical axis of a picture."""
     return (1, 0) if geometry.axis_names[0].lower() in ("y", "lat", "latitude") else (0, 1)
 
 
 def label_plane(grid: Any, layout: Layout) -> None:
     geometry = layout.geometry
-    across, up = (plain(layout.label(geometry.axis_names[axis])) for axis in _plane(geometry))
+    across, up = (plain(layout.label(geometry.axis_names[axis])) for axis in plane(geometry))
     for axes in grid[-1]:
         axes.set_xlabel(across)
     for axes in grid[:, 0]:
@@ -55,7 +40,7 @@ def label_plane(grid: Any, layout: Layout) -> None:
 
 def draw_field(axes: Any, geometry: Geometry, values: np.ndarray, **colours: Any) -> Any:
     """In three dimensions, the slice halfway along the last axis."""
-    width, height = np.ptp(geometry.points.numpy(), axis=0)[list(_plane(geometry))]
+    width, height = np.ptp(geometry.points.numpy(), axis=0)[list(plane(geometry))]
     axes.set_aspect("equal" if 1 / 8 < width / height < 8 else "auto")
     if isinstance(geometry, Mesh) and geometry.ndim == 3:
         points = geometry.points.numpy()
@@ -70,9 +55,9 @@ def draw_field(axes: Any, geometry: Geometry, values: np.ndarray, **colours: Any
     assert isinstance(geometry, Grid)
     values = np.where(geometry.mask.reshape(geometry.shape), values, np.nan)
     lines = [line.numpy() for line in geometry.axes.values()]
-    across, up = _plane(geometry)
-    plane = values[..., values.shape[2] // 2] if geometry.ndim == 3 else values
-    return axes.pcolormesh(lines[across], lines[up], plane.transpose(up, across), **colours)
+    across, up = plane(geometry)
+    shown = values[..., values.shape[2] // 2] if geometry.ndim == 3 else values
+    return axes.pcolormesh(lines[across], lines[up], shown.transpose(up, across), **colours)
 
 
 def colour_scale(values: np.ndarray, centred: bool = False) -> dict[str, Any]:
@@ -94,7 +79,8 @@ def _within_reach(fields: Mapping[str, np.ndarray]) -> np.ndarray:
 def comparison(snapshots: Snapshots, layout: Layout, channel: int, title: str) -> Figure:
     """Truth, prediction and error, and the last corrected rollout if there is one."""
     geometry, label = layout.geometry, plain(layout.label(layout.names[channel]))
-    states = snapshots.states
+    kept = list(snapshots.states.items())
+    states = dict(kept[round((len(kept) - 1) * third / 3)] for third in (1, 2, 3))
     names = list({name: None for each in states.values() for name in each} | {"free": None})
     nudged = [name for name in names if name not in (TRUTH, "free")][-1:]
     shown = ["free", *nudged]
@@ -177,9 +163,9 @@ def point_trajectories(diagnosis: Diagnosis, title: str, zoom: Any = None) -> Fi
                 across, up = places[:, 0], times
                 axes.set_xlabel(plain(layout.label(geometry.axis_names[0])))
             else:
-                plane = list(_plane(geometry))
-                across, up = places[:, plane].T
-                limits = view or np.stack([coordinates.min(0), coordinates.max(0)], 1)[plane]
+                pair = list(plane(geometry))
+                across, up = places[:, pair].T
+                limits = view or np.stack([coordinates.min(0), coordinates.max(0)], 1)[pair]
                 if isinstance(geometry, Mesh) and geometry.ndim == 2:
                     axes.plot(
                         *coordinates[geometry.outline.numpy()].transpose(2, 0, 1), c=GREY, lw=1

@@ -10,7 +10,8 @@ from lit_node.assimilation.sweep import Outcome
 from lit_node.data.layout import Layout
 from lit_node.plots.curves import mark_training_end
 from lit_node.plots.style import COLOURS, GREY, panels, plain, styled
-from lit_node.scores import NORM_LABELS, Norm
+from lit_node.scores import Norm
+from lit_node.terminal import NORM_LABELS
 
 _MAX_CURVES = 20
 

@@ -67,6 +67,10 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     return checkpoint
 
 
+def stored_config(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    return checkpoint.get(f"{KEY}_config") or {}
+
+
 def restore(checkpoint: dict[str, Any], classes: Collection[type] = ()) -> Model:
     stored = checkpoint[KEY]
     known = [*classes, *(getattr(networks, name) for name in networks.__all__)]
@@ -80,7 +84,7 @@ def restore(checkpoint: dict[str, Any], classes: Collection[type] = ()) -> Model
     settings, hidden = stored["network"]["init_args"], stored["hidden_states"]
     if not issubclass(kind, Network):
         # Only the config knows how a foreign module was made.
-        config = checkpoint.get(f"{KEY}_config") or {}
+        config = stored_config(checkpoint)
         settings = config.get("model", {}).get("network", {}).get("init_args", {})
     layout = Layout.from_dict(stored["layout"])
     with torch.random.fork_rng(devices=[]):

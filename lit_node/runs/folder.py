@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -13,10 +13,21 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from lit_node.errors import UserError, require
-from lit_node.files import FORMAT_VERSION, require_known_format, write_json
+from lit_node.files import FORMAT_VERSION, read_table, require_known_format, write_json
 
 # Processes that Lightning starts for the other ranks inherit the folder through this.
 _INHERITED = "LIT_NODE_RUN_DIR"
+
+
+def is_leader() -> bool:
+    """Whether this process is rank 0, before any trainer can say."""
+    names = ["RANK"] if "RANK" in os.environ else ["LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"]
+    return all(os.environ.get(name, "0") == "0" for name in names)
+
+
+def slug(name: str) -> str:
+    """Names come from users' files, so they cannot be trusted as paths."""
+    return re.sub(r"[^\w-]", "_", name)
 
 
 @dataclass(frozen=True)
@@ -25,18 +36,27 @@ class RunFolder:
 
     @staticmethod
     def new(name: str) -> "RunFolder":
-        """The first free one of runs/NAME_1, runs/NAME_2..."""
-        if os.environ.get("LOCAL_RANK", "0") != "0" and _INHERITED in os.environ:
+        """The first free one of runs/NAME_1, runs/NAME_2..., and the same one on every rank."""
+        if not is_leader() and _INHERITED in os.environ:
             return RunFolder(Path(os.environ[_INHERITED]))
-        for number in count(1):
-            path = Path("runs") / f"{name}_{number}"
-            try:
-                path.mkdir(parents=True)
-            except FileExistsError:
-                continue
-            break
+        if "SLURM_STEP_ID" in os.environ and int(os.environ.get("SLURM_NTASKS", "1")) > 1:
+            job = f"{os.environ['SLURM_JOB_ID']}_{os.environ['SLURM_STEP_ID']}"
+            return RunFolder(Path("runs") / f"{name}_job_{job}")
+        require(
+            int(os.environ.get("WORLD_SIZE", "1")) == 1 and is_leader(),
+            "Ranks that start apart cannot agree on a new folder. Give them all one --run_dir.",
+        )
+        while True:
+            with suppress(FileExistsError):  # another job took it first
+                (path := RunFolder.next_free(name)).mkdir(parents=True)
+                break
         os.environ[_INHERITED] = str(path.resolve())
         return RunFolder(path)
+
+    @staticmethod
+    def next_free(name: str) -> Path:
+        paths = (Path("runs") / f"{name}_{number}" for number in count(1))
+        return next(path for path in paths if not os.path.lexists(path))
 
     @staticmethod
     def holding(checkpoint: Path) -> "RunFolder | None":
@@ -57,9 +77,27 @@ class RunFolder:
     def last(self) -> Path:
         return self.path / "checkpoints" / "last.ckpt"
 
+    @property
+    def film(self) -> Path:
+        return self.path / "figures" / "rollout.webp"
+
     def figure(self, name: str) -> Path:
-        """Names come from users' files, so they cannot be trusted as paths."""
-        return self.path / "figures" / (re.sub(r"[^\w-]", "_", name) + ".png")
+        return self.path / "figures" / f"{slug(name)}.png"
+
+    def metrics(self) -> list[dict[str, float]]:
+        return [
+            {name: int(cell) if cell.isdigit() else float(cell) for name, cell in row.items()}
+            for row in read_table(self.path / "metrics.csv")
+        ]
+
+    def error_curves(self) -> dict[str, dict[str, tuple[list[float], list[float]]]]:
+        """The latest test's times and errors, by case and method."""
+        curves: dict[str, dict[str, Any]] = {}
+        for row in read_table(self.path / "errors.csv"):
+            times, errors = curves.setdefault(row["case"], {}).setdefault(row["method"], ([], []))
+            times.append(float(row["time"]))
+            errors.append(float(row["error"]))
+        return curves
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -98,4 +136,6 @@ class RunFolder:
         except Timeout as error:
             raise UserError(f"Another job is writing {self.path}. Wait for it to end.") from error
         with lock:
+            for draft in self.path.glob("*/.*.partial.*"):  # of a job that was killed
+                draft.unlink()
             yield

@@ -1,0 +1,1 @@
+"""report.html and comparisons, from the files in run folders alone."""

@@ -1,0 +1,94 @@
+"""A run's report.html."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from lit_node.files import read_table
+from lit_node.report.page import Section, write_page
+from lit_node.report.verdict import score_table, verdict, worst_case
+from lit_node.runs.config import flattened, read_yaml
+from lit_node.runs.folder import RunFolder, slug
+from lit_node.terminal import NORM_LABELS, percent
+
+_CASE_FIGURES = ("error", "series", "probe", "field_*", "deim_points", "deim_scores")
+_SWEEP_ROWS = 40
+_SWEEP_COLUMNS = ("case", "policy", "spreading", "budget", "gain", "window", "interval", "noise")
+
+
+def refresh_report(folder: RunFolder) -> Path:
+    summary = folder.summary
+    answers = {"Not tested yet": "`test` scores this run."}
+    sections: list[Section] = []
+    if summary.get("test"):
+        answers, sections = verdict(summary), [*_test(folder, summary)]
+    findings = folder.path / "findings.txt"
+    sentences = findings.read_text(encoding="utf-8").splitlines() if findings.exists() else []
+    settings = flattened(read_yaml(folder.config)) if folder.config.exists() else {}
+    rows = [[name, str(value)] for name, value in settings.items() if value is not None]
+    sections += [
+        Section("What the model has learned", sentences, images=_figures(folder, "explain_*")),
+        _sweep(folder),
+        _prediction(summary),
+        Section("Training", images=_figures(folder, "training")),
+        Section("Settings", table=(["setting", "value"], rows) if rows else None, folded=True),
+    ]
+    lead = [summary.get("data"), settings.get("model.network.class_path", "").rpartition(".")[2]]
+    title = folder.path.resolve().name
+    return write_page(
+        folder.path / "report.html", title, "; ".join(filter(None, lead)), answers, sections
+    )
+
+
+def _figures(folder: RunFolder, *patterns: str) -> list[Path]:
+    return [f for each in patterns for f in sorted((folder.path / "figures").glob(f"{each}.png"))]
+
+
+def _test(folder: RunFolder, summary: Mapping[str, Any]) -> Iterator[Section]:
+    results, worst = summary["test"], worst_case(summary["test"])
+    norm = NORM_LABELS[summary["error"]]
+    note = f"The free rollout's {norm}, then the mean error of corrected rollouts and baselines."
+    yield Section("Scores", [note], score_table(results))
+    yield Section("The worst case in motion", images=[folder.film] if folder.film.exists() else [])
+    for name in sorted(results, key=lambda each: each != worst):
+        images = _figures(folder, *(f"test_{slug(name)}_{each}" for each in _CASE_FIGURES))
+        yield Section(f"{name} ({results[name]['split']})", images=images, folded=name != worst)
+
+
+def _sweep(folder: RunFolder) -> Section:
+    rollouts = read_table(folder.path / "assimilation.csv")
+    if not rollouts:
+        return Section("")
+    rollouts.sort(key=lambda row: (row["case"], float(row["mean_error"])))
+    rows = [
+        [*(row[name] for name in (*_SWEEP_COLUMNS, "seed")), percent(float(row["mean_error"]))]
+        for row in rollouts
+    ]
+    cases = dict.fromkeys(row["case"] for row in rollouts)
+    each = max(1, _SWEEP_ROWS // len(cases))
+    return Section(
+        "Sensor policies",
+        [f"The best of {len(rows)} rollouts. assimilation.csv has them all."],
+        (
+            [*_SWEEP_COLUMNS, "seed", "mean error"],
+            [row for case in cases for row in [r for r in rows if r[0] == case][:each]],
+        ),
+        _figures(folder, *(f"assimilation_{slug(case)}" for case in cases)),
+    )
+
+
+def _prediction(summary: Mapping[str, Any]) -> Section:
+    text, rows = [], []
+    if found := summary.get("prediction"):
+        text.append(f"{found['file']} holds a rollout of {found['case']} to t = {found['end']:g}.")
+        for key, words in (
+            ("distrust_from", "Do not trust it from"),
+            ("blow_up_time", "It blew up at"),
+        ):
+            if found[key] is not None:
+                text.append(f"{words} t = {found[key]:g}.")
+    for name, scores in (summary.get("held_back") or {}).items():
+        misses = (scores[key] for key in ("free", "corrected"))
+        rows.append([name, *("blew up" if miss is None else f"{miss:.4g}" for miss in misses)])
+    header = ["held-back readings of", "RMS miss, free", "corrected"]
+    return Section("Prediction", text, (header, rows) if rows else None)

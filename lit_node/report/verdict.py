@@ -1,0 +1,121 @@
+"""A test's results, as in summary.json, put into a table and into words."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from lit_node.terminal import NORM_LABELS, percent
+
+Results = Mapping[str, Mapping[str, Any]]
+_CORRECTED = ("deim", "deim_kde", "random", "uniform", "top_rhs", "adaptive")
+
+
+def error_of(result: Mapping[str, Any], method: str = "free") -> float:
+    """JSON has null for the infinite error of a rollout that blew up."""
+    value = result["mean_error" if method == "free" else f"{method}/mean_error"]
+    return math.inf if value is None else value
+
+
+def methods_of(result: Mapping[str, Any]) -> list[str]:
+    return [key.removesuffix("/mean_error") for key in result if key.endswith("/mean_error")]
+
+
+def unseen(results: Results) -> Results:
+    """The cases that training has seen nothing of, if there are any."""
+    return {k: v for k, v in results.items() if not v["split"].startswith("train")} or results
+
+
+def worst_case(results: Results) -> str:
+    cases = unseen(results)
+    return max(cases, key=lambda name: error_of(cases[name]))
+
+
+def score_table(results: Results) -> tuple[list[str], list[list[str]]]:
+    others = list({name: None for result in results.values() for name in methods_of(result)})
+
+    def row(result: Mapping[str, Any]) -> list[str]:
+        if (blew_up := result["blow_up_time"]) is not None:
+            free = [f"blew up at t = {blew_up:g}", "", ""]
+        else:
+            final, mse = (result[key] or 0 for key in ("final_error", "mse"))
+            free = [percent(error_of(result)), percent(final), f"{mse:.2g}"]
+        times = [
+            "" if key not in result else "never" if result[key] is None else f"{result[key]:.4g}"
+            for key in ("time_to_10_percent", "time_to_warning")
+        ]
+        own = methods_of(result)
+        rest = [percent(error_of(result, name)) if name in own else "" for name in others]
+        return [result["split"], *free, *times, *rest]
+
+    header = ["case", "split", "mean", "final", "MSE", "time to 10%", "to warning", *others]
+    return header, [[name, *row(result)] for name, result in results.items()]
+
+
+def verdict(summary: Mapping[str, Any]) -> dict[str, str]:
+    """An answer to each of the four questions that a colleague asks first."""
+    cases = unseen(summary["test"])
+    name = worst_case(cases)
+    unit = (summary.get("time_unit") or "time units").split(" since ")[0]
+    return {
+        "How accurate": _accuracy(cases, summary["error"]),
+        "Trustworthy until": _trust(cases, unit),
+        "Where it fails": _failure(name, cases[name]),
+        "What sensors buy": _sensors(name, cases[name]),
+    }
+
+
+def _span(errors: list[float]) -> str:
+    low, high = percent(min(errors)), percent(max(errors))
+    return low if low == high else f"{low} to {'a blow-up' if max(errors) == math.inf else high}"
+
+
+def _accuracy(cases: Results, norm: str) -> str:
+    free, held = ([error_of(each, m) for each in cases.values()] for m in ("free", "persistence"))
+    count = f"{len(cases)} {next(iter(cases.values()))['split']} case{'s' * (len(cases) > 1)}"
+    lost = sum(own >= still for own, still in zip(free, held, strict=True))
+    return (
+        f"The free rollout's mean {NORM_LABELS[norm]} on {count}: {_span(free)}. "
+        f"Holding the first state still gives {_span(held)}."
+        + (f" On {lost} of them the model does no better than that." if lost else "")
+    )
+
+
+def _trust(cases: Results, unit: str) -> str:
+    failing = {k: v for k, v in cases.items() if v["time_to_10_percent"] is not None}
+    if not failing:
+        longest = max(each.get("duration", 0) for each in cases.values())
+        reach = f", for up to {longest:.4g} {unit}" if longest else ""
+        return f"The error stays under 10% to the end of every case{reach}. Later is untested."
+    name = min(failing, key=lambda each: failing[each]["time_to_10_percent"])
+    text = f"The error passes 10% after {failing[name]['time_to_10_percent']:.4g} {unit} on {name}"
+    text += (
+        f", and at some time on {len(failing)} of {len(cases)} cases." if len(cases) > 1 else "."
+    )
+    if "time_to_warning" in failing[name]:
+        warned = failing[name]["time_to_warning"]
+        when = "misses this" if warned is None else f"comes after {warned:.4g} {unit}"
+        text += f" The warning that needs no truth {when}."
+    return text
+
+
+def _failure(name: str, result: Mapping[str, Any]) -> str:
+    blew_up = result["blow_up_time"]
+    how = (
+        f"at {percent(error_of(result))}"
+        if blew_up is None
+        else f"which blows up at t = {blew_up:g}"
+    )
+    text = f"The worst case is {name}, {how}."
+    if worst := result.get("worst"):
+        place = ", ".join(f"{axis} = {value:.3g}" for axis, value in worst["at"].items())
+        text += f" Its error is largest in {worst['variable']}{f', near {place}' if place else ''}."
+    return text
+
+
+def _sensors(name: str, result: Mapping[str, Any]) -> str:
+    errors = {each: error_of(result, each) for each in methods_of(result) if each in _CORRECTED}
+    if not errors:
+        return "No corrected rollout was run. `assimilate` compares sensor policies."
+    count = f"{result['sensors']} moving" if "sensors" in result else "Moving"
+    after = ", and ".join(f"{percent(error)} with {each}" for each, error in errors.items())
+    return f"{count} sensors take {name} from {percent(error_of(result))} to {after}."
