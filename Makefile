@@ -4,7 +4,7 @@ BIN := .venv/bin
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 IN_FENICS = $(CONDA) run $(if $(filter conda,$(notdir $(CONDA))),--no-capture-output) -p "$(CURDIR)/.fenics"
 
-.PHONY: vortex bfs test test-solver lint env
+.PHONY: vortex bfs test test-solver test-slurm lint env
 
 vortex: env
 	$(BIN)/python -m lit_node fit --config vortex.yaml $(ARGS)
@@ -14,6 +14,10 @@ bfs: .fenics/installed
 
 test-solver: .fenics/installed
 	$(IN_FENICS) python -m pytest -q -n 2 -m dolfinx tests/test_step_solver.py $(ARGS)
+
+# As root, with Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
+test-slurm: env
+	unshare --net $(BIN)/python -m pytest -q -m slurm tests/test_slurm.py $(ARGS)
 
 test: env
 	$(BIN)/python -m pytest -q -n 2 --dist loadgroup $(ARGS)

@@ -349,11 +349,15 @@ class NeuralODE(lightning.LightningModule):
         checkpoint[checkpoints.KEY] = checkpoints.describe(self.model) | {
             "fingerprint": self.data.splits.fingerprint(),
             "global_batch": self.data.batch_size * self.trainer.world_size,
+            "epoch_losses": list(self._epoch_losses),
             "replay": self.pool.state_dict() if self.pool else None,
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         stored = checkpoint[checkpoints.KEY]
         self._set_step(stored["solver"]["max_step"])
+        self._epoch_losses = [
+            each.to(self.trainer.strategy.root_device) for each in stored.get("epoch_losses", [])
+        ]
         if self.pool and stored["replay"]:
             self.pool.load_state_dict(stored["replay"])

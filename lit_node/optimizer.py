@@ -76,7 +76,9 @@ def _direction(gradient: Tensor, state: dict[str, Any], group: dict[str, Any]) -
         rows = gradient.T if axis else gradient
         covariance = state[f"covariance{axis}"].addmm_(rows, rows.T, beta=second, alpha=1 - second)
         if step % group["refresh"] == 0:
-            values, vectors = torch.linalg.eigh(covariance.double())
+            # A graded ridge orders the directions that no gradient has reached; else round-off would.
+            ridge = torch.linspace(0, 1e-7, len(rows)).to(rows) * covariance.trace()
+            values, vectors = torch.linalg.eigh(covariance.double() + ridge.diag())
             state[f"basis{axis}"] = vectors.to(gradient.dtype)
             # In the new basis, the second moments along this axis must sum to the eigenvalues.
             values = values.clamp(min=1e-7 * float(values[-1])).to(gradient.dtype)

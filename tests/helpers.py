@@ -15,6 +15,7 @@ from lit_node.data.trajectory import Case, Trajectory
 from lit_node.dynamics import Dynamics
 from lit_node.integrate import Solver
 from lit_node.model import Model
+from lit_node.runs.checkpoint import read_checkpoint
 
 TINY = (
     "--data.simulator.resolution 24 --data.simulator.time_step 0.05 --data.simulator.steps 160 "
@@ -32,6 +33,10 @@ def command(*parts):
 
 def summary(folder):
     return json.loads((Path(folder) / "summary.json").read_text())
+
+
+def last_weights(folder):
+    return read_checkpoint(Path(folder, "checkpoints", "last.ckpt"))["state_dict"]
 
 
 def grid_layout(*shape, channels=1, periodic=True, mask=None):

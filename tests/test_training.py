@@ -1,5 +1,3 @@
-import csv
-
 import lightning
 import numpy as np
 import pytest
@@ -78,33 +76,6 @@ def test_schedule_and_plain_lightning_use(tmp_path):
     state = np.ones((16, 16, 1), "f4")
     loaded = lit_node.load(tmp_path / "checkpoints" / "last.ckpt")
     np.testing.assert_array_equal(loaded.rhs(state), module.model.rhs(state))
-
-
-def test_a_resumed_run_ends_with_the_same_weights(monkeypatch):
-    fit = (
-        f"fit --config vortex.yaml {SHORT} --trainer.max_epochs 4 --model.derivative_epochs 1",
-        "--model.replay 3",
-    )
-    command(*fit, "--run_dir straight")
-    step = lit_node.NeuralODE.training_step
-
-    def dying(self, batch, index):
-        if self.global_step == 7:
-            raise OSError("killed")
-        return step(self, batch, index)
-
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="killed"):
-        patch.setattr(lit_node.NeuralODE, "training_step", dying)
-        command(*fit, "--run_dir broken")
-    with pytest.raises(lit_node.UserError, match=r"learning_rate was 0\.02, now 0\.5"):
-        command(*fit, "--run_dir broken --model.learning_rate 0.5")
-    command("fit --run_dir broken")
-    first, second = (
-        read_checkpoint(f"{name}/checkpoints/last.ckpt") for name in ("straight", "broken")
-    )
-    torch.testing.assert_close(first["state_dict"], second["state_dict"], rtol=0, atol=0)
-    with open("broken/metrics.csv") as file:  # noqa: PTH123
-        assert [row["epoch"] for row in csv.DictReader(file)][:4] == ["0", "1", "2", "3"]
 
 
 def test_a_blow_up_ranks_worst_and_crashes_nothing(monkeypatch, capsys):

@@ -1,10 +1,12 @@
 """Trajectories as NetCDF, written as they are computed."""
 
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import netCDF4
 import numpy as np
@@ -17,6 +19,8 @@ from lit_node.data.trajectory import Trajectory
 from lit_node.data.ugrid import write_mesh
 from lit_node.errors import require
 from lit_node.files import FORMAT_VERSION, replacing
+
+_RESERVED = ("time", "trajectory", "length", "mesh", "estimated_error")
 
 
 @contextmanager
@@ -47,10 +51,25 @@ def creating(
                 _write_axis(file, name, axis.numpy())
                 file[name].periodic = int(name in geometry.periodic)
         for name in layout.names:
-            file.createVariable(name, dtype, dims, fill_value=np.nan).setncatts(marks)
+            _create(file, name, dtype, dims).setncatts(marks)
         for name, unit in layout.units.items():
-            file[name].units = unit
+            if name not in layout.input_names:
+                file[_key(name) if name in layout.names else name].units = unit
         yield file
+
+
+def _key(name: str) -> str:
+    """A user's name, escaped if NetCDF forbids it or the file needs it for something else."""
+    if re.fullmatch(r"\w[^/\x00-\x1f]*(?<! )", name) and name not in _RESERVED:
+        return name
+    return f"var_{quote(name, safe='')}"
+
+
+def _create(file: netCDF4.Dataset, name: str, dtype: Any, dims: Sequence[str]) -> Any:
+    variable = file.createVariable(_key(name), dtype, dims, fill_value=np.nan)
+    if _key(name) != name:
+        variable.lit_node_name = name
+    return variable
 
 
 def _write_axis(file: netCDF4.Dataset, name: str, values: np.ndarray) -> None:
@@ -64,7 +83,7 @@ def write_states(
     leading = () if series is None else (series,)
     for row, state in enumerate(states):
         for name, values in zip(layout.names, state.cpu().unbind(-1), strict=True):
-            file[name][*leading, row] = values.numpy()
+            file[_key(name)][*leading, row] = values.numpy()
 
 
 def write_trajectories(path: Path, trajectories: Sequence[Trajectory]) -> None:
@@ -74,10 +93,12 @@ def write_trajectories(path: Path, trajectories: Sequence[Trajectory]) -> None:
     with creating(path, layout, longest.times, {}, longest.states[0].dtype, names) as file:
         file.createVariable("length", "i8", ("trajectory",))[:] = list(map(len, trajectories))
         for name in layout.input_names:
-            file.createVariable(name, "f8", ("trajectory", "time")).lit_node_role = "input"
+            _create(file, name, "f8", ("trajectory", "time")).lit_node_role = "input"
         for number, trajectory in enumerate(trajectories):
             for column, name in enumerate(layout.input_names):
-                file[name][number, : len(trajectory)] = np.asarray(trajectory.inputs)[:, column]
+                file[_key(name)][number, : len(trajectory)] = np.asarray(trajectory.inputs)[
+                    :, column
+                ]
             write_states(file, layout, trajectory.snapshots(), number)
 
 

@@ -147,8 +147,8 @@ class SpectralNetwork(Network):
         return torch.fft.rfftn(fields, dim=self.axes).flatten(2)
 
     def calibrate(self, states: Tensor, statistics: Statistics) -> None:
-        # Noise can be fitted by any term, so it must cost more to switch one on.
-        self.doubt = 0.1 * statistics.noise
+        # Any term can fit the noise of a few snapshots, so it must cost more to switch one on.
+        self.doubt = statistics.noise * min(0.1, 4 / statistics.snapshots)
         self.input_mean.copy_(statistics.conditions_mean[:-1])
         self.input_scale.copy_(statistics.conditions_scale[:-1])
         # Channels often move together, and the dynamics then hang on their small differences.

@@ -40,6 +40,8 @@ def read_file(path: Path, options: Options) -> list[Trajectory]:
 def trajectories_in(
     dataset: xr.Dataset, path: Path, options: Options, mesh: Mesh | None = None
 ) -> list[Trajectory]:
+    escaped = {k: v.attrs.get("lit_node_name") for k, v in dataset.data_vars.items()}
+    dataset = dataset.rename({k: v for k, v in escaped.items() if v and v not in dataset})
     time = _find_time(dataset, options.time, path)
     time_dim, times = str(dataset[time].dims[0]), _read_times(dataset[time], path)
     if (np.diff(times) < 0).any():

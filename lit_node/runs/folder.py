@@ -136,6 +136,6 @@ class RunFolder:
         except Timeout as error:
             raise UserError(f"Another job is writing {self.path}. Wait for it to end.") from error
         with lock:
-            for draft in self.path.glob("*/.*.partial.*"):  # of a job that was killed
+            for draft in self.path.rglob(".*.partial.*"):  # of a job that was killed
                 draft.unlink()
             yield

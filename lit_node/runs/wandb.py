@@ -92,6 +92,9 @@ def _start(settings: WandbSettings, folder: RunFolder, config: dict[str, Any]) -
     folder.update_summary(wandb_id=identifier)
     origin = {name: summary[name] for name in ("fingerprint", "code_version") if name in summary}
 
+    limits: Any = {"init_timeout": settings.timeout, "finish_timeout": 10 * settings.timeout}
+    quiet: Any = {"silent": True}
+
     def start(mode: Any) -> Any:
         return wandb.init(
             mode=mode,
@@ -104,12 +107,7 @@ def _start(settings: WandbSettings, folder: RunFolder, config: dict[str, Any]) -
             entity=settings.entity,
             group=settings.group,
             tags=settings.tags,
-            settings=wandb.Settings(
-                silent=mode != "online",
-                console="off",
-                init_timeout=settings.timeout,
-                finish_timeout=10 * settings.timeout if mode == "online" else 0,
-            ),
+            settings=wandb.Settings(console="off", **(limits if mode == "online" else quiet)),
         )
 
     try:
