@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 
-def to_tensor(values: Any) -> Tensor:
+def to_tensor(values: Any, dtype: torch.dtype | None = None) -> Tensor:
     """A floating-point tensor, whatever the strides, byte order or type of `values`."""
     if isinstance(values, Tensor):
-        return values if values.is_floating_point() else values.double()
+        return values.to(dtype or (values.dtype if values.is_floating_point() else torch.float64))
     array = np.asarray(values)
-    dtype = np.float32 if array.dtype.str[1:] == "f4" else np.float64
-    return torch.from_numpy(np.array(array, dtype=dtype, order="C"))
+    single = dtype == torch.float32 if dtype else array.dtype.str[1:] == "f4"
+    return torch.from_numpy(np.array(array, np.float32 if single else np.float64, order="C"))
 
 
 def like(given: Any, result: Tensor) -> Any:

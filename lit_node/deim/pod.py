@@ -1,6 +1,9 @@
 """Proper orthogonal decomposition of the latest snapshots."""
 
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -18,6 +21,20 @@ class Pod:
     basis: Tensor
     singular_values: Tensor
     significant: int
+
+
+def truncation(
+    values: Sequence[float], modes: int | None, energy: float | None, noise: float
+) -> tuple[int, int]:
+    """How many of these singular values to keep, and how many stand above round-off."""
+    floor = max(RESOLUTION * values[0], 4 * noise)
+    significant = sum(value > floor for value in values)
+    if modes is None:
+        modes = significant
+        if energy is not None:
+            totals = list(accumulate(value**2 for value in values))
+            modes = min(modes, bisect_left(totals, energy * totals[-1]) + 1)
+    return min(modes, len(values)) if significant else 0, significant
 
 
 class SlidingPod:
@@ -62,13 +79,7 @@ class SlidingPod:
         )
         squares, vectors = (part.flip(-1) for part in torch.linalg.eigh(gram))
         values = squares.clamp(min=0).sqrt()[: rows.shape[1]]
-        significant = int((values > max(RESOLUTION * float(values[0]), 4 * noise)).sum())
-        if modes is None:
-            modes = significant
-            if energy is not None:
-                shares = values.square().cumsum(0) / values.square().sum()
-                modes = min(modes, int((shares < energy).sum()) + 1)
-        modes = min(modes, len(values)) if significant else 0
+        modes, significant = truncation(values.tolist(), modes, energy, noise)
         if modes and values[modes - 1] < RESOLUTION * values[0]:
             # The Gram matrix squares the singular values, and these are lost in its round-off.
             basis, values, _ = torch.linalg.svd(rows.T, full_matrices=False)

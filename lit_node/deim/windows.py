@@ -2,11 +2,15 @@
 
 from collections.abc import Iterable, Sized
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from lit_node.arrays import like, to_tensor
+from lit_node.deim.blocks import block_points
 from lit_node.deim.pod import Pod, SlidingPod
 from lit_node.deim.points import Selection, select_points
 from lit_node.errors import require, require_at_least
@@ -87,10 +91,30 @@ def windowed_deim(
         oversampling: Points to add beyond one per mode.
         noise: The norm of the error in one snapshot, if known; weaker modes are not significant.
     """
-    tracker = DeimTracker(DeimSettings(window, stride, modes, energy, method, oversampling), noise)
+    settings = DeimSettings(window, stride, modes, energy, method, oversampling)
     if isinstance(snapshots, Sized):
         require_window_fits(window, len(snapshots))
-    windows, shape = [], None
+    overlap = method == "greedy" and not oversampling and 4 * stride <= window
+    if not (overlap and isinstance(snapshots, np.ndarray | Tensor) and snapshots.ndim > 1):
+        return _one_by_one(snapshots, settings, noise)
+    windows, length = [], window // stride * stride
+    for first in range(0, len(snapshots) - window + 1, length):
+        block = snapshots[first : first + length - stride + window]
+        rows = to_tensor(block, torch.float64).detach().flatten(1)
+        if found := block_points(rows, window, stride, modes, energy, noise):
+            windows += [
+                Window(start, start + window, like(block, points), like(block, values), significant)
+                for start, (points, values, significant) in zip(count(first, stride), found)
+            ]
+        else:
+            windows += _one_by_one(block, settings, noise, first)
+    return windows
+
+
+def _one_by_one(
+    snapshots: Iterable[Any], settings: DeimSettings, noise: float, first: int = 0
+) -> list[Window]:
+    tracker, windows, shape = DeimTracker(settings, noise), [], None
     for snapshot in snapshots:
         values = to_tensor(snapshot).detach()
         shape = shape or values.shape
@@ -98,8 +122,9 @@ def windowed_deim(
         if found := tracker.push(values):
             each = found[0]
             points, spectrum = like(snapshot, each.points), like(snapshot, each.singular_values)
-            windows.append(Window(each.start, each.stop, points, spectrum, each.significant))
-    require_window_fits(window, tracker.recent.count)
+            span = first + each.start, first + each.stop
+            windows.append(Window(*span, points, spectrum, each.significant))
+    require_window_fits(settings.window, tracker.recent.count)
     return windows
 
 

@@ -18,7 +18,7 @@ from lit_node.terminal import track
 SAMPLE = Path(__file__).with_name("step_sample.nc")
 _UNITS = {"x": "m", "y": "m", "u": "m/s", "v": "m/s", "time": "s"}
 # In step heights over the inlet speed.
-_INTERVAL = 0.2
+INTERVAL = 0.2
 _UNSEEN_SNAPSHOTS = 51
 
 
@@ -135,14 +135,14 @@ class BackwardStep(StepData):
             "`make bfs`, which installs them from conda-forge, or train on the coarse sample with "
             "--config bfs_sample.yaml.",
         )
-        flow = StepFlow(self.channel, 1 / self.reynolds, _INTERVAL / self.steps_per_snapshot)
+        flow = StepFlow(self.channel, 1 / self.reynolds, INTERVAL / self.steps_per_snapshot)
         end = self.spin_up + self.snapshots + 1
         total, states = end + _UNSEEN_SNAPSHOTS, [flow.run(0)]
         try:
             for index in track(range(1, total), "Simulating the step flow", total - 1):
                 if index == end:
                     flow.disturb(*self.eddy)
-                states.append(flow.run(_INTERVAL))
+                states.append(flow.run(INTERVAL))
         except FloatingPointError as error:
             raise UserError(
                 f"The flow blew up at t = {flow.time:.3g} h/U. Lower reynolds or cell_size, or "
@@ -152,7 +152,7 @@ class BackwardStep(StepData):
         layout = Layout(
             Mesh(flow.points * self.step_height, flow.triangles), ("u", "v"), units=_UNITS
         )
-        times = np.arange(total) * _INTERVAL * self.step_height / self.speed
+        times = np.arange(total) * INTERVAL * self.step_height / self.speed
         parts = {
             "shedding": values[self.spin_up : end],
             "start_up": values[5 : 5 + _UNSEEN_SNAPSHOTS],

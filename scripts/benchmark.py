@@ -1,0 +1,59 @@
+"""Time each path beside its best alternative, on the same data and threads.
+
+It needs the `benchmark` extra, and DOLFINx for the step flow: `make benchmark` has both.
+"""
+
+from pathlib import Path
+
+from benchmarks import assimilation, commands, networks, odes, step, vortex
+from benchmarks.timing import Bench
+from jsonargparse import auto_cli
+
+from lit_node.commands.parser import tune_process
+from lit_node.errors import require
+from lit_node.files import write_table
+from lit_node.terminal import print_table
+
+ROWS = {
+    "fno": vortex.against_fno,
+    "fit": commands.cold_fit,
+    "solver": vortex.against_solver,
+    "step": step.against_dolfinx,
+    "gnn": networks.gnn,
+    "cnn": networks.cnn,
+    "deim": assimilation.windowed,
+    "nudging": assimilation.nudged,
+    "sweep": assimilation.sweep,
+    "odes": odes.against_recipe,
+    "start": commands.start_up,
+}
+
+
+def main(
+    rows: list[str] | None = None,
+    folder: Path = Path("runs/benchmark"),
+    device: str = "cpu",
+    tune: bool = False,
+) -> None:
+    """
+    Args:
+        rows: Of fno, fit, solver, step, gnn, cnn, deim, nudging, sweep, odes, start. Default: all.
+        folder: For the results, and the models that some rows need; those are trained once.
+        device: Of the gnn and cnn rows.
+        tune: Search the FNO's settings again.
+    """
+    require(set(rows or ()) <= set(ROWS), f"Choose rows from {list(ROWS)}.")
+    tune_process()
+    bench, results = Bench(folder, device, tune), []
+    for name in rows or ROWS:
+        found = [row.cells() for row in ROWS[name](bench)]
+        write_table(folder / f"{name}.csv", found)
+        results += found
+    header = list(results[0])
+    print_table(
+        "Medians; a ratio is the other's over ours", header, [[*r.values()] for r in results]
+    )
+
+
+if __name__ == "__main__":
+    auto_cli(main, as_positional=False)

@@ -1,0 +1,1 @@
+"""The rows of benchmark.py, and the alternatives that they run beside."""
