@@ -19,6 +19,8 @@ from lit_node.simulators.step import StepData
 
 from .base import CaseCallback
 
+_SCORED_TIMES = 400
+
 
 class Baselines(CaseCallback):
     """For the vortex flow, the POD-Galerkin and POD-DEIM models of the training split.
@@ -63,6 +65,11 @@ class Baselines(CaseCallback):
         return {k: replace(model, dynamics=v, solver=Solver("euler")) for k, v in dynamics.items()}
 
     def after_case(self, evaluation: Evaluation) -> None:
+        case = evaluation.case
+        # The reduced models take long steps, so scoring every snapshot would be most of their cost.
+        if self.models and case.scored_from == 1:
+            step = max(1, len(case.trajectory) // _SCORED_TIMES)
+            case = replace(case, trajectory=case.trajectory.between(0, None, step))
         for name, model in (self.models | self._periodic_baselines(evaluation)).items():
-            own = Evaluation(model, evaluation.case, evaluation.norm, {name: FREE}).run()
+            own = Evaluation(model, case, evaluation.norm, {name: FREE}).run()
             evaluation.curves[name] = own.curves[name]

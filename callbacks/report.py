@@ -108,12 +108,16 @@ class Report(CaseCallback):
         if verdict := self._signs.verdict():
             warned = verdict.distrust_from
             result["time_to_warning"] = None if warned is None else warned - float(times[0])
-        stored = np.unique(np.linspace(1, len(times) - 1, _STORED_TIMES).round().astype(int))
         self._curves.append(
             [
-                {"case": case.name, "method": name, "time": times[i], "error": curve.errors[i]}
+                {
+                    "case": case.name,
+                    "method": name,
+                    "time": curve.times[i],
+                    "error": curve.errors[i],
+                }
                 for name, curve in curves.items()
-                for i in stored
+                for i in np.unique(np.linspace(1, len(curve.times) - 1, _STORED_TIMES, dtype=int))
             ]
         )
 

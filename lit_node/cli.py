@@ -1,9 +1,11 @@
 """The command line. It imports a command only when asked for it, so help and typos are quick."""
 
 import difflib
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 
 from lit_node import __version__
 from lit_node.errors import UserError
@@ -28,6 +30,18 @@ def _usage() -> str:
     )
 
 
+def _imported(name: str) -> ModuleType:
+    """Imports make a million lasting objects, which the garbage collector need never look at."""
+    if name not in sys.modules:
+        gc.disable()
+        try:
+            import_module(name)
+        finally:
+            gc.freeze()
+            gc.enable()
+    return sys.modules[name]
+
+
 def run(arguments: Sequence[str]) -> None:
     name, *options = arguments or ["--help"]
     if name in ("-h", "--help"):
@@ -35,7 +49,7 @@ def run(arguments: Sequence[str]) -> None:
     elif name == "--version":
         print(__version__)
     elif name in COMMANDS:
-        getattr(import_module(f"lit_node.commands.{name}"), name)(options)
+        getattr(_imported(f"lit_node.commands.{name}"), name)(options)
     else:
         near = difflib.get_close_matches(name, COMMANDS, 1)
         hint = f"Did you mean {near[0]}?" if near else f"Choose from {', '.join(COMMANDS)}."

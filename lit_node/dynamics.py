@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from lit_node.data.statistics import Statistics
 from lit_node.integrate import VectorField
-from lit_node.networks.base import Network
+from lit_node.networks.base import Network, Reduced
 
 
 class Dynamics(nn.Module):
@@ -32,6 +32,10 @@ class Dynamics(nn.Module):
     def bind(self) -> VectorField:
         """`rhs`, with the work that no state enters done once for a whole rollout."""
         return self.rhs
+
+    def reduced(self, state: Tensor) -> Reduced | None:
+        """A cheaper way to roll this one state out freely, if there is one."""
+        return None
 
     def state_rate(self, state: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
         return self.decode_rate(self.rhs(self.encode(state), time, inputs))
@@ -66,6 +70,11 @@ class NeuralDynamics(Dynamics):
 
     def rhs(self, latent: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
         return self.bind()(latent, time, inputs)
+
+    def reduced(self, state: Tensor) -> Reduced | None:
+        evolving = self.statistics.evolving
+        found = None if self.hidden else self.network.reduced(self.encode(state), evolving)
+        return found and found._replace(expand=lambda path: self.decode(found.expand(path)))
 
     def bind(self) -> VectorField:
         # Constant channels and points outside the domain stay as they are.

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_node.assimilation.corrector import POLICIES, Corrector
+from lit_node.assimilation.corrector import Corrector
 from lit_node.assimilation.method import Method, Setting
 from lit_node.data.trajectory import Case
 from lit_node.model import Model
@@ -69,10 +69,10 @@ class Evaluation:
             if each.rows > 1
         }
 
-        def correct(index: int, states: Tensor, alive: list[bool]) -> Tensor:
-            flat = states.flatten(1).double().clone()
+        def correct(index: int, states: Tensor, alive: Tensor) -> Tensor:
+            flat, flags = states.flatten(1).to(torch.float64, copy=True), alive.tolist()
             for name, corrector in correctors.items():
-                if all(alive[rows[name]]):
+                if all(flags[rows[name]]):
                     flat[rows[name]] = corrector(index, flat[rows[name]], truth.take)
             return flat.reshape(states.shape)
 
@@ -85,10 +85,10 @@ class Evaluation:
         batch = torch.cat([each.reshape(-1, *start.shape) for each in members])
         for step in model.stream(batch, times, inputs, correct if correctors else None):
             states = [_mean(step.states[part]) for part in rows.values()]
-            meter.update(step.index, torch.stack([*states, start]), truth)
-            frames = {}
+            meter.update(step.index, [*states, start], truth)
+            frames, flags = {}, step.alive.tolist()
             for (name, part), state in zip(rows.items(), states, strict=True):
-                if not all(step.alive[part]):
+                if not all(flags[part]):
                     continue
                 corrector, rate = correctors.get(name), _mean(step.rates[part])
                 frames[name] = Frame(state, rate, corrector.sensors if corrector else None)
@@ -124,11 +124,12 @@ def fixed_sensors(
     model: Model, settings: Sequence[Setting], start: Tensor, times: Tensor, inputs: Tensor | None
 ) -> list[Tensor]:
     """Each policy's choice for a window that spans the model's whole free rollout."""
-    policies = [POLICIES[setting.method.policy](setting) for setting in settings]
-    if policies:
+    # Their own, so that the corrected rollout remembers nothing of this one.
+    observers = [Corrector(Setting(setting.method, model)) for setting in settings]
+    if observers:
         shown = [set(np.linspace(0, len(times) - 1, s.method.window).astype(int)) for s in settings]
         for step in model.stream(start[None], times, inputs):
-            for policy, indices in zip(policies, shown, strict=True):
+            for observer, indices in zip(observers, shown, strict=True):
                 if step.index in indices and (step.alive[0] or step.index == 0):
-                    policy.see(step.rates.flatten().nan_to_num())
-    return [policy.select() for policy in policies]
+                    observer.see(step.rates.flatten().nan_to_num())
+    return [observer.policy.select() for observer in observers]

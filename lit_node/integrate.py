@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -86,15 +87,19 @@ class Solver:
     ) -> Tensor:
         """The state one interval later. `rate` is the field at the start, if already known."""
         if self.method not in TABLEAUS:
-            return self._odeint(field, state, time, interval, substeps, inputs, adjoint_parameters)
+
+            def spared(value: Tensor, *rest: Any) -> Tensor:
+                return rate if value is state and rate is not None else field(value, *rest)
+
+            return self._odeint(spared, state, time, interval, substeps, inputs, adjoint_parameters)
         tableau, step = TABLEAUS[self.method], interval / substeps
         length = _per_sample(step, state)
         for index in range(substeps):
-            start = time + index * step
+            start = time.add(step, alpha=index) if index else time
             rates = [field(state, start, inputs) if index or rate is None else rate]
             for row in tableau.stages:
                 stage = torch.addcmul(state, _combine(row, rates), length)
-                rates.append(field(stage, start + sum(row) * step, inputs))
+                rates.append(field(stage, start.add(step, alpha=sum(row)), inputs))
             state = torch.addcmul(state, _combine(tableau.weights, rates), length)
         return state
 

@@ -17,6 +17,8 @@ from lit_node.integrate import Solver, SolverError, VectorField
 
 # A latent state that has grown by this factor has blown up, though it is still finite.
 _GROWTH_LIMIT = 1e6
+# Steps between two looks at whether a free rollout is worth going on with.
+_CHECKED = 64
 
 
 class Step(NamedTuple):
@@ -25,11 +27,11 @@ class Step(NamedTuple):
     index: int  # type: ignore[assignment]
     states: Tensor
     rates: Tensor
-    alive: list[bool]
+    alive: Tensor
 
 
 # (index, states, alive) -> corrected states, or None to leave them
-Correction = Callable[[int, Tensor, list[bool]], Tensor | None]
+Correction = Callable[[int, Tensor, Tensor], Tensor | None]
 
 
 @dataclass(frozen=True)
@@ -80,16 +82,34 @@ class Model:
             clock.ndim == 1 and len(clock) and clock.isfinite().all() and (clock.diff() > 0).all(),
             "times must be a list of finite numbers that increase.",
         )
-        states = values.new_full((len(clock), *values.shape), torch.nan)
+        known = self._inputs(inputs, len(clock))
         with torch.set_grad_enabled(values.requires_grad and torch.is_grad_enabled()):
-            for step in self.stream(values[None], clock, self._inputs(inputs, len(clock))):
-                if not step.alive[0]:
-                    warnings.warn(
-                        f"The rollout blew up at t = {clock[step.index]:g}.", stacklevel=2
-                    )
-                    break
-                states[step.index] = self.masked(step.states[0])
-        return like(state, states)
+            states = self._reduced_rollout(values, clock, known)
+            if states is None:
+                states = values.new_full((len(clock), *values.shape), torch.nan)
+                for step in self.stream(values[None], clock, known):
+                    states[step.index] = step.states[0]
+                    if step.index % _CHECKED == _CHECKED - 1 and not step.alive[0]:
+                        break
+        if len(lost := states.reshape(len(clock), -1)[:, 0].isnan().nonzero()):
+            warnings.warn(f"The rollout blew up at t = {clock[int(lost[0])]:g}.", stacklevel=2)
+        return like(state, self.masked(states))
+
+    def _reduced_rollout(
+        self, state: Tensor, times: Tensor, inputs: Tensor | None
+    ) -> Tensor | None:
+        reduced = (
+            None
+            if self.solver.is_adaptive
+            else self.dynamics.reduced(self.statistics.fill(state[None]))
+        )
+        if reduced is None:
+            return None
+        held = None if inputs is None else inputs[None]
+        steps = self.solver.segment(reduced.field, reduced.start, times[None].to(self.device), held)
+        path = torch.cat([reduced.start, *steps])
+        sound = bool(path.abs().max() < _GROWTH_LIMIT * (1 + reduced.start.abs().max()))
+        return reduced.expand(path).to(state.dtype) if sound else None
 
     def stream(
         self,
@@ -98,37 +118,38 @@ class Model:
         inputs: Tensor | None = None,
         correct: Correction | None = None,
     ) -> Iterator[Step]:
-        """Roll a batch of states out over shared times, with inputs (time, [batch,] input)."""
+        """Roll a batch of states out over shared times, with inputs (time, [batch,] input).
+
+        With a fixed-step solver, nothing in the loop makes a GPU wait for the host.
+        """
         dynamics, field, count = self.dynamics, self.dynamics.bind(), len(states)
         intervals, times = times.diff().tolist(), times.to(self.device)
+        inputs = None if inputs is None else inputs.to(self.device)
         first = latent = dynamics.encode(self.statistics.fill(states.to(self.device)))
         limit = _GROWTH_LIMIT * (1 + first.detach().abs().max())
         alive = torch.ones(count, dtype=torch.bool, device=self.device)
-        flags = [True] * count
-
-        def parked(latent: Tensor, healthy: Tensor) -> Tensor:
-            """Put rows that have blown up back at the start, where they harm no solver."""
-            nonlocal alive, flags
-            alive = alive & healthy
-            flags = alive.tolist()
-            return latent if all(flags) else _choose(alive, latent, first)
 
         for index, time in enumerate(times):
             now = time.expand(count)
-            held = None if inputs is None else inputs[index].to(self.device).expand(count, -1)
-            latent = parked(latent, latent.abs().reshape(count, -1).amax(1) < limit)
+            held = None if inputs is None else inputs[index].expand(count, -1)
+            alive = alive & (latent.abs().reshape(count, -1).amax(1) < limit)
+            # Rows that have blown up go back to the start, where they harm no solver.
+            (latent,) = _unless_lost(alive, (latent, first))
             decoded = dynamics.decode(latent)
-            if correct and index and (corrected := correct(index, decoded, flags)) is not None:
+            if correct and index and (corrected := correct(index, decoded, alive)) is not None:
                 latent = dynamics.revise(latent, corrected)
                 decoded = dynamics.decode(latent)
             rate = field(latent, now, held)
-            latent = parked(latent, rate.reshape(count, -1).sum(1).isfinite())
-            shown = [decoded, dynamics.decode_rate(rate)]
-            if not all(flags):
-                rate = _choose(alive, rate, 0.0)
-                shown = [_choose(alive, part, torch.nan) for part in shown]
-            yield Step(index, shown[0], shown[1], flags)
-            if index < len(intervals) and any(flags):
+            alive = alive & rate.reshape(count, -1).sum(1).isfinite()
+            latent, rate, *shown = _unless_lost(
+                alive,
+                (latent, first),
+                (rate, 0.0),
+                (decoded, torch.nan),
+                (dynamics.decode_rate(rate), torch.nan),
+            )
+            yield Step(index, shown[0], shown[1], alive)
+            if index < len(intervals):
                 latent = self._advance(field, latent, now, intervals[index], held, rate)
 
     def _advance(
@@ -156,7 +177,9 @@ class Model:
     def masked(self, states: Tensor) -> Tensor:
         """With NaN outside the domain."""
         geometry = self.layout.geometry
-        outside = ~geometry.mask.reshape(*geometry.shape, 1).to(states.device)
+        if geometry.mask.all():
+            return states
+        outside = ~geometry.on(states.device, "mask").reshape(*geometry.shape, 1)
         return states.masked_fill(outside, torch.nan)
 
     def checked(self, state: Any, batched: bool = False) -> Tensor:
@@ -180,5 +203,8 @@ class Model:
         return values.expand(rows, -1)
 
 
-def _choose(rows: Tensor, chosen: Tensor, otherwise: Tensor | float) -> Tensor:
-    return torch.where(rows.reshape(-1, *[1] * (chosen.ndim - 1)), chosen, otherwise)
+def _unless_lost(alive: Tensor, *pairs: tuple[Tensor, Tensor | float]) -> list[Tensor]:
+    """Of each pair, the first in the rows that are alive, and the second in the others."""
+    if alive.is_cpu and alive.all():
+        return [own for own, _ in pairs]
+    return [torch.where(alive.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs]

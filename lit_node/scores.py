@@ -89,11 +89,11 @@ class ErrorMeter:
         self.centre = mean_field if norm == "fluctuation" else torch.zeros_like(mean_field)
         self.squares = mean_field.new_full((shape[0], shape[1] + 2, layout.channels), torch.inf)
 
-    def update(self, index: int, predictions: Tensor, truth: Tensor) -> None:
-        misses = (torch.cat([predictions, self.centre[None]]) - truth).square_()
-        misses = torch.cat([misses, torch.ones_like(misses[:1])])
+    def update(self, index: int, predictions: Sequence[Tensor], truth: Tensor) -> None:
+        misses = torch.stack([*predictions, self.centre, self.centre]).sub_(truth).square_()
+        misses[-1] = 1  # which counts what was observed
         misses = misses.masked_fill_(truth.isnan(), 0).reshape(len(misses), len(self.weights), -1)
-        self.squares[index] = (misses.mT @ self.weights).nan_to_num(torch.inf, torch.inf)
+        self.squares[index] = (self.weights @ misses).nan_to_num(torch.inf, torch.inf)
 
     def curves(self, times: np.ndarray, scored_from: int) -> list[ErrorCurve]:
         misses, sizes, seen = self.squares.cpu().split([self.squares.shape[1] - 2, 1, 1], 1)

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lit_node
-from lit_node.deim.pod import SlidingPod
 from lit_node.deim.blocks import block_points
+from lit_node.deim.pod import SlidingPod
 from lit_node.errors import UserError
 
 seeds = st.integers(0, 10**6)
@@ -124,9 +124,15 @@ def test_blocks_of_windows_give_the_points_of_single_ones(options, decay):
     x, t = np.linspace(0, 1, 500), np.arange(90)[:, None]
     snapshots = np.exp(-decay * t - 40 * (x - 0.3 - 0.002 * t) ** 2) * (1 + x)
     assert block_points(torch.tensor(snapshots[:31]), 16, 1, None, None, 0)
-    blocks, singles = (lit_node.windowed_deim(s, 16, **options) for s in (snapshots, iter(snapshots)))
+    blocks, singles = (
+        lit_node.windowed_deim(s, 16, **options) for s in (snapshots, iter(snapshots))
+    )
     for block, single in zip(blocks, singles, strict=True):
-        assert (block.start, block.stop, block.significant) == (single.start, single.stop, single.significant)
+        assert (block.start, block.stop, block.significant) == (
+            single.start,
+            single.stop,
+            single.significant,
+        )
         np.testing.assert_array_equal(block.points, single.points)
         values = np.linalg.svd(snapshots[block.start : block.stop], compute_uv=False)
         np.testing.assert_allclose(block.singular_values, values, atol=1e-7 * values[0])

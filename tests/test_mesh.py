@@ -11,6 +11,7 @@ from helpers import QUIET, command, grid_layout, summary
 from scipy.spatial import Delaunay
 
 import lit_node
+from lit_node import networks
 from lit_node.baselines import LastPeriod
 from lit_node.data.layout import Layout
 from lit_node.data.mesh import Mesh
@@ -19,6 +20,7 @@ from lit_node.data.trajectory import Trajectory
 from lit_node.data.writer import write_trajectories
 from lit_node.networks import GlobalGraphNetwork, GraphNetwork
 from lit_node.networks.mesh_operators import long_waves, message_tables, passed
+from lit_node.simulators import StepSample
 from lit_node.simulators.step import SAMPLE
 
 
@@ -172,3 +174,20 @@ def test_step_configs_train(config):
         "--model.derivative_epochs 0",
     )
     assert summary("run")["finished"]
+
+
+@pytest.mark.parametrize("network", ["PodNetwork", "GlobalGraphNetwork"])
+def test_a_rollout_on_the_coefficients_equals_one_on_the_field(network):
+    data = lit_node.DataModule(simulator=StepSample())
+    module = lit_node.NeuralODE(
+        getattr(networks, network)(modes=6, **{"waves": 9} if "Gr" in network else {})
+    )
+    module.prepare(data)
+    model, part = module.eval().model, data.splits.train[0].between(0, 12)
+    start = torch.from_numpy(part.states[0]) + 0.3
+    assert model.dynamics.reduced(start[None]) is not None
+    with torch.no_grad():
+        whole = [step.states[0] for step in model.stream(start[None], torch.tensor(part.times))]
+    torch.testing.assert_close(
+        model.rollout(start, part.times), torch.stack(whole).to(start), rtol=0, atol=1e-3
+    )

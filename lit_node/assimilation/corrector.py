@@ -40,7 +40,8 @@ class Corrector:
     def see(self, rate: Tensor) -> None:
         if self.fixed is None:
             self.policy.see(rate)
-        self.spreading.see(rate)
+        if self.setting.method.expects:
+            self.setting.expected.see(rate)
 
     def __call__(self, index: int, states: Tensor, observe: Observe) -> Tensor:
         """The states (member, dof) at snapshot `index`, corrected if a correction is due."""
@@ -57,10 +58,12 @@ class Corrector:
         if method.missing:
             readings[setting.uniform(len(sensors)) < method.missing] = torch.nan
         heard = readings.isfinite()
-        if not heard.any():
+        return self.correct(states, sensors[heard], readings[heard])
+
+    def correct(self, states: Tensor, sensors: Tensor, readings: Tensor) -> Tensor:
+        if not len(sensors):
             return states
-        sensors, readings = sensors[heard], readings[heard]
-        self.policy.hear(sensors, readings - states[:, sensors].mean(0))
-        return torch.where(
-            setting.usable, self.spreading.correct(states, sensors, readings), states
-        )
+        setting, corrected = self.setting, self.spreading.correct(states, sensors, readings)
+        if setting.method.expects:
+            setting.expected.hear(sensors, readings - states[:, sensors].mean(0))
+        return torch.where(setting.usable, corrected, states)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_node.assimilation.corrector import SPREADINGS
+from lit_node.assimilation.corrector import Corrector
 from lit_node.assimilation.method import Method, Setting
 from lit_node.data.layout import Layout
 from lit_node.errors import require
@@ -114,7 +114,8 @@ class MeasuredCorrection:
         busy = max(1, len(np.unique(steps[used])))
         budget = min(len(np.unique(readings.sensors)), max(1, round(used.sum() / busy)))
         method = replace(method, budget=budget, interval=max(1, len(times) // busy))
-        self.spreading = SPREADINGS[method.spreading](Setting(method, model))
+        self.corrector = Corrector(Setting(method, model))
+        self.spreading = self.corrector.spreading
         self._predicted = np.full((2, len(steps)), np.nan)
 
     def start(self, state: Tensor) -> Tensor:
@@ -123,22 +124,22 @@ class MeasuredCorrection:
             [self.spreading.start(state.flatten()).view(-1, *state.shape), state[None]]
         )
 
-    def __call__(self, index: int, states: Tensor, alive: list[bool]) -> Tensor:
+    def __call__(self, index: int, states: Tensor, alive: Tensor) -> Tensor:
         flat = states.flatten(1).double().clone()
         flat[:-1] = self.spreading.forecast(flat[:-1])
         # The first state is given, so readings at its time wait for the next step.
         rows = np.concatenate(self._at[:2]) if index == 1 else self._at[index]
         rows = rows[~self.held[rows]]
-        if len(rows) and all(alive[:-1]):
+        if len(rows) and alive[:-1].all():
             sensors, which = np.unique(self.readings.sensors[rows], return_inverse=True)
             means = np.bincount(which, self.readings.values[rows]) / np.bincount(which)
-            flat[:-1] = self.spreading.correct(
+            flat[:-1] = self.corrector.correct(
                 flat[:-1], *(torch.from_numpy(x).to(flat.device) for x in (sensors, means))
             )
         return flat.view_as(states)
 
     def see(self, index: int, states: Tensor, rates: Tensor) -> None:
-        self.spreading.see(rates[:-1].mean(0).flatten())
+        self.corrector.see(rates[:-1].mean(0).flatten())
         rows, both = self._at[index], torch.stack([states[:-1].mean(0), states[-1]])
         self._predicted[:, rows] = both.flatten(1)[:, self.readings.sensors[rows]].cpu().numpy()
 

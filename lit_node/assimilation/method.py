@@ -7,6 +7,7 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor
 
+from lit_node.assimilation.expected import ExpectedError
 from lit_node.errors import require, require_at_least, require_positive
 from lit_node.model import Model
 
@@ -92,9 +93,14 @@ class Method:
         require(self.missing <= 1, f"missing is {self.missing}; give a chance between 0 and 1.")
 
     @property
+    def expects(self) -> bool:
+        """Whether it keeps track of where the error is expected."""
+        return self.policy == "adaptive" or self.spreading == "optimal"
+
+    @property
     def remembers(self) -> bool:
         """Whether `window` has any effect."""
-        return self.policy in ("deim", "deim_kde", "adaptive") or self.spreading == "optimal"
+        return self.policy in ("deim", "deim_kde") or self.expects
 
     def essence(self) -> "Method":
         """With the settings that have no effect at their defaults."""
@@ -145,6 +151,10 @@ class Setting:
         self.statistics = model.statistics
         self.scale = self.statistics.scale.repeat(self.geometry.size)
         self._generator = torch.Generator().manual_seed(method.seed)
+
+    @cached_property
+    def expected(self) -> ExpectedError:
+        return ExpectedError(self)
 
     @cached_property
     def typical_change(self) -> Tensor:

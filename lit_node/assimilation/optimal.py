@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from lit_node.assimilation.adaptive import NEWS, ExpectedError
+from lit_node.assimilation.expected import NEWS
 from lit_node.assimilation.method import Setting
 from lit_node.assimilation.spreading import Spreading
 
@@ -35,7 +35,6 @@ class OptimalInterpolation(Spreading):
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
-        self.expected = ExpectedError(setting)
         self.gap_variance, self.corrections = setting.scale.new_zeros(()), 0
         # These and all that follows are in standard deviations.
         self.bias = self.recent = torch.zeros_like(setting.scale)
@@ -45,9 +44,6 @@ class OptimalInterpolation(Spreading):
         self.pattern_weights = statistics.pattern_sizes[: len(self.patterns), None].double().sqrt()
         self.shares = setting.scale.new_tensor(_PATTERN_SHARES)
         self.evidence = torch.zeros_like(self.shares)
-
-    def see(self, rate: Tensor) -> None:
-        self.expected.see(rate)
 
     def forecast(self, states: Tensor) -> Tensor:
         return states.addcmul(self.bias, self.setting.scale)
@@ -104,14 +100,17 @@ class OptimalInterpolation(Spreading):
         """Sensors that barely see a pattern would infer a huge one. But they sit where the error
         is large, and a channel that hardly moves hardly errs."""
         by_channel = change.view(-1, self.setting.channels)
-        activity = self.expected.recent.view_as(by_channel).mean(0) + 1e-300
+        activity = self.setting.expected.recent.view_as(by_channel).mean(0) + 1e-300
         allowed = gaps.square().mean() * (4 * activity / activity.max()).clamp(max=1)
         excess = by_channel.square().mean(0) / allowed.clamp(min=1e-300)
         return (by_channel * excess.clamp(min=1).rsqrt()).flatten()
 
     def correct(self, states: Tensor, sensors: Tensor, readings: Tensor) -> Tensor:
-        setting, variance, width = self.setting, self.expected.variance(), self._width(sensors)
-        self.expected.hear(sensors, readings - states[0, sensors])
+        setting, variance, width = (
+            self.setting,
+            self.setting.expected.variance,
+            self._width(sensors),
+        )
         gaps = (readings - states[0, sensors]) / setting.scale[sensors]
         self._judge(sensors, gaps)
         ratio, deviation = self._noise_to_signal(gaps), variance.sqrt()

@@ -1,4 +1,4 @@
-"""Where the DEIM paper puts sensors (section 3.3). A policy knows only its readings."""
+"""Where the DEIM paper puts sensors (section 3.3). No policy sees the truth."""
 
 import math
 
@@ -16,9 +16,6 @@ class Policy:
 
     def see(self, rate: Tensor) -> None:
         """Take note of the model's right-hand side, once per snapshot."""
-
-    def hear(self, sensors: Tensor, gaps: Tensor) -> None:
-        """Take note of the readings minus the forecast, at the sensors that answered."""
 
     def select(self) -> Tensor:
         raise NotImplementedError

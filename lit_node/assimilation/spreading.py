@@ -22,9 +22,6 @@ class Spreading:
     def start(self, state: Tensor) -> Tensor:
         return state[None]
 
-    def see(self, rate: Tensor) -> None:
-        """Take note of the model's right-hand side, once per snapshot."""
-
     def forecast(self, states: Tensor) -> Tensor:
         """Applied at every snapshot, before any correction."""
         return states

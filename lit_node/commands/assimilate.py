@@ -113,7 +113,7 @@ def _defaults(
 
 
 def _cases(run: TrainedRun, split: str, names: list[str] | None) -> list[Case]:
-    cases = run.data.test_cases if split == "test" else run.app.datamodule.splits.val
+    cases = run.data.test_cases if split == "test" else run.data.val_cases
     known = {case.name: case for case in cases}
     names = names or [next((c for c in cases if c.split == "test"), cases[0]).name]
     for name in names:

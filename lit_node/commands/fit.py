@@ -47,7 +47,7 @@ def fit(options: list[str]) -> None:
 
     # Whatever can be wrong with the data or the settings should show before a folder is made.
     app.model.prepare(app.datamodule)
-    for case in app.datamodule.val_cases + app.datamodule.splits.test:
+    for case in app.datamodule.val_cases + app.datamodule.test_cases:
         app.config_init["deim"].settings_for(len(case.trajectory))
     app.config_init["nudging"].check(app.model.model)
     if (source := app.config["warm_start"]) and not (folder and folder.last.exists()):

@@ -70,7 +70,7 @@ def predict(options: list[str]) -> None:
             for step in model.stream(batch, torch.tensor(times), inputs, measured):
                 if measured:
                     measured.see(step.index, step.states, step.rates)
-                if not all(step.alive[kept]):
+                if not step.alive[kept].all():
                     file.blow_up_time = times[step.index]
                     say(f"The rollout blew up at t = {times[step.index]:g}; later states are NaN.")
                     return

@@ -36,6 +36,7 @@ class DataModule(lightning.LightningDataModule):
         from_start: Roll out from a trajectory's first state, though only a later part is scored.
         batch_size: Segments per step and device. null takes 2, or up to 32 of a small state.
         batches_per_epoch: Steps per epoch. null takes 200, or down to 50 of long segments.
+        scored_snapshots: A test rollout ends after this many; a validation one after 2,000 at most.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class DataModule(lightning.LightningDataModule):
         from_start: bool = False,
         batch_size: int | None = 2,
         batches_per_epoch: int | None = 200,
+        scored_snapshots: int = 20_000,
     ) -> None:
         super().__init__()
         require_at_least(1, batch_size=batch_size, batches_per_epoch=batches_per_epoch)
@@ -66,7 +68,8 @@ class DataModule(lightning.LightningDataModule):
         }
         self.split, self.from_start = split, from_start
         self._batch_size, self._batches = batch_size, batches_per_epoch
-        self.is_training_data = True
+        require_at_least(1, scored_snapshots=scored_snapshots)
+        self.scored_snapshots, self.is_training_data = scored_snapshots, True
         self.norm: Norm = "relative_l2" if self.simulator else "fluctuation"
 
     @cached_property
@@ -93,17 +96,17 @@ class DataModule(lightning.LightningDataModule):
 
     @cached_property
     def val_cases(self) -> list[Case]:
-        """Cut short, since they run after every epoch."""
-        return [
-            replace(case, trajectory=case.trajectory.between(0, case.scored_from + _VALIDATED))
-            for case in self.splits.val
-        ]
+        """Shorter still than the test's, since they run after every epoch."""
+        return _cut_short(self.splits.val, min(_VALIDATED, self.scored_snapshots))
 
     @property
     def test_cases(self) -> list[Case]:
-        if self.is_training_data:
-            return self.splits.test
-        return [Case(trajectory, "other data") for trajectory in self.trajectories]
+        cases = (
+            self.splits.test
+            if self.is_training_data
+            else [Case(each, "other data") for each in self.trajectories]
+        )
+        return _cut_short(cases, self.scored_snapshots)
 
     def describe(self) -> str:
         train, layout = self.splits.train, self.splits.layout
@@ -137,6 +140,10 @@ class DataModule(lightning.LightningDataModule):
         numbers: Any = [*range(len(cases)), *[NO_CASE] * (-len(cases) % trainer.world_size)]
         sampler: Any = DistributedSampler(numbers, trainer.world_size, trainer.global_rank, False)
         return DataLoader(numbers, batch_size=None, sampler=sampler, collate_fn=_unchanged)
+
+
+def _cut_short(cases: list[Case], scored: int) -> list[Case]:
+    return [replace(c, trajectory=c.trajectory.between(0, c.scored_from + scored)) for c in cases]
 
 
 def _unchanged(batch: Any) -> Any:

@@ -39,11 +39,18 @@ class Geometry:
         ones = torch.ones(self.size, dtype=torch.float64)
         self.weights = ones if weights is None else torch.as_tensor(weights).double().flatten()
         self.mask = ones.bool() if mask is None else torch.as_tensor(mask).bool().flatten()
+        self._copies: dict[tuple[torch.device, str], Tensor] = {}
 
     @staticmethod
     def single_point() -> Geometry:
         """For states that have channels and no space."""
         return Geometry(torch.zeros(1, 0))
+
+    def on(self, device: torch.device, name: str) -> Tensor:
+        """One of its tensors, copied to a device once."""
+        if (device, name) not in self._copies:
+            self._copies[device, name] = getattr(self, name).to(device)
+        return self._copies[device, name]
 
     @cached_property
     def volume(self) -> float:
@@ -59,7 +66,7 @@ class Geometry:
 
     def squared_distances(self, first: Tensor, second: Tensor) -> Tensor:
         """Between two lists of point indices, the short way round periodic axes."""
-        points = self.points.to(first.device)
+        points = self.on(first.device, "points")
         total = points.new_zeros(len(first), len(second))
         for axis, period in enumerate(self.periods):
             total += _offsets(points[first, axis], points[second, axis], period).square()
@@ -78,12 +85,12 @@ class Geometry:
 
     def kernel(self, centres: Tensor, width: float) -> Tensor:
         """Gaussians about the points `centres`, at every point: (centre, point)."""
-        points = self.points.to(centres.device)
+        points = self.on(centres.device, "points")
         return self._kernel(points[centres], points, width)
 
     def kernel_between(self, centres: Tensor, width: float) -> Tensor:
         """The columns of `kernel` at its own centres."""
-        points = self.points.to(centres.device)[centres]
+        points = self.on(centres.device, "points")[centres]
         return self._kernel(points, points, width)
 
     def _kernel(self, first: Tensor, second: Tensor, width: float) -> Tensor:
@@ -113,7 +120,7 @@ class Geometry:
         """Values (point, channel), averaged over about `width`."""
         if self.ndim:
             for _ in range(min(8, math.ceil(1.5 * (width / self.spacing(self.size)) ** 2))):
-                values = values[self._neighbours.to(values.device)].mean(1)
+                values = values[self.on(values.device, "_neighbours")].mean(1)
         return values
 
     def describe(self) -> str:

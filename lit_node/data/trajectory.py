@@ -75,8 +75,8 @@ class Trajectory:
     def names(self) -> list[str]:
         return list(self.layout.names)
 
-    def between(self, start: int, stop: int | None = None) -> Trajectory:
-        rows, states = slice(start, stop), self.states
+    def between(self, start: int, stop: int | None = None, step: int = 1) -> Trajectory:
+        rows, states = slice(start, stop, step), self.states
         return replace(
             self,
             times=self.times[rows],

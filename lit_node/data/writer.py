@@ -4,12 +4,14 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import netCDF4
 import numpy as np
+import torch
 from torch import Tensor
 
 from lit_node.data.geometry import Grid
@@ -81,9 +83,12 @@ def write_states(
     file: netCDF4.Dataset, layout: Layout, states: Iterable[Tensor], series: int | None = None
 ) -> None:
     leading = () if series is None else (series,)
-    for row, state in enumerate(states):
-        for name, values in zip(layout.names, state.cpu().unbind(-1), strict=True):
-            file[_key(name)][*leading, row] = values.numpy()
+    # A write costs as much as thousands of values, so small states go in blocks.
+    remaining, row = iter(states), 0
+    while block := list(islice(remaining, min(1000, max(1, 2**18 // layout.dof)))):
+        for name, values in zip(layout.names, torch.stack(block).cpu().unbind(-1), strict=True):
+            file[_key(name)][*leading, row : row + len(block)] = values.numpy()
+        row += len(block)
 
 
 def write_trajectories(path: Path, trajectories: Sequence[Trajectory]) -> None:

@@ -15,7 +15,12 @@ _MAX_MODES = 12
 
 
 def block_points(
-    snapshots: Tensor, window: int, stride: int, modes: int | None, energy: float | None, noise: float
+    snapshots: Tensor,
+    window: int,
+    stride: int,
+    modes: int | None,
+    energy: float | None,
+    noise: float,
 ) -> list[tuple[Tensor, Tensor, int]] | None:
     """Each window's greedy points, singular values and significant modes, for snapshots (time, dof).
 
@@ -43,8 +48,14 @@ def _greedy(bases: Tensor, snapshots: Tensor) -> Tensor:
     for mode in range(bases.shape[2]):
         residuals = (bases[..., mode] @ snapshots).abs_()
         # NumPy's argmax is several times as quick as torch's.
-        peaks = torch.from_numpy(residuals.numpy().argmax(1)) if snapshots.is_cpu else residuals.argmax(1)
+        peaks = (
+            torch.from_numpy(residuals.numpy().argmax(1))
+            if snapshots.is_cpu
+            else residuals.argmax(1)
+        )
         there = snapshots.T[peaks][:, None] @ bases
-        bases[..., mode + 1 :] -= bases[..., mode, None] * (there[..., mode + 1 :] / there[..., mode, None])
+        bases[..., mode + 1 :] -= bases[..., mode, None] * (
+            there[..., mode + 1 :] / there[..., mode, None]
+        )
         points[:, mode] = peaks
     return points

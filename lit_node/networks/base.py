@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from torch import Generator, Tensor, nn
 
@@ -12,6 +12,14 @@ from lit_node.integrate import VectorField
 
 # Gives the standardised states of the batch, and their rates.
 Sample = Callable[[], tuple[Tensor, Tensor]]
+
+
+class Reduced(NamedTuple):
+    """A smaller system that gives the same rollout, once `expand` has turned its path into states."""
+
+    start: Tensor
+    field: VectorField
+    expand: Callable[[Tensor], Tensor]
 
 
 class Network(nn.Module):
@@ -45,6 +53,10 @@ class Network(nn.Module):
     def bind(self) -> VectorField:
         """`forward`, with the work that no state enters done once for a whole rollout."""
         return self
+
+    def reduced(self, state: Tensor, evolving: Tensor) -> Reduced | None:
+        """From one standardised state, with rates per unit of the data's time."""
+        return None
 
     def dormant_rate(self) -> float:
         """The fastest rate of any part that the training states do not wake."""

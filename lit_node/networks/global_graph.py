@@ -10,7 +10,7 @@ from lit_node.data.mesh import Mesh
 from lit_node.data.statistics import Statistics
 from lit_node.errors import UserError, require_at_least
 from lit_node.integrate import VectorField
-from lit_node.networks.base import Sample
+from lit_node.networks.base import Reduced, Sample
 from lit_node.networks.mesh_operators import long_waves, message_tables, passed
 from lit_node.networks.pod import PodNetwork
 
@@ -177,6 +177,11 @@ class GlobalGraphNetwork(PodNetwork):
 
     def _graph_acts(self) -> bool:
         return self.graph is not None and bool(self.graph_miss < _TRUSTED_MISS)
+
+    def reduced(self, state: Tensor, evolving: Tensor) -> Reduced | None:
+        """What the modes cannot hold only fades, so a familiar state never wakes the graph."""
+        strange = self._graph_acts() and self.split(state)[1].norm() > self.familiar
+        return None if strange else super().reduced(state, evolving)
 
     def dormant_rate(self) -> float:
         return _GRAPH_RATE * float(self.frequency) if self._graph_acts() else 0.0

@@ -1,5 +1,8 @@
 """A Neural ODE on POD coefficients, for any geometry."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -7,7 +10,7 @@ from lit_node.data.layout import Layout
 from lit_node.data.statistics import Statistics
 from lit_node.deim.pod import pod
 from lit_node.errors import require_at_least
-from lit_node.networks.base import Network, Sample
+from lit_node.networks.base import Network, Reduced, Sample
 
 
 class PodNetwork(Network):
@@ -84,14 +87,23 @@ class PodNetwork(Network):
             torch.minimum(speeds.mean() / squares.mean(), 4 * (speeds / squares).min()).sqrt()
         )
 
-    def _force(self, coefficients: Tensor, inputs: Tensor | None) -> Tensor:
+    def _forcing(self) -> Callable[[Tensor, Tensor | None], Tensor]:
+        """N, as plain function calls, which for layers this small are much quicker than modules."""
         # Weak modes count for little on the way in, so a disturbance in them upsets little.
         weights = (self.sizes / self.sizes[0]).sqrt()
-        values = coefficients * (weights / self.sizes[0])
-        if inputs is not None:
-            known = (inputs - self.input_mean) / self.input_scale
-            values = torch.cat([values, known.to(values.dtype)], 1)
-        return self.forcing(values) * (weights * self.sizes[0])
+        inward, outward = weights / self.sizes[0], weights * self.sizes[0]
+        linears: Any = list(self.forcing)[::2]
+        first, middle, last = ((layer.weight, layer.bias) for layer in linears)
+        linear = nn.functional.linear
+
+        def force(coefficients: Tensor, inputs: Tensor | None) -> Tensor:
+            values = coefficients * inward
+            if inputs is not None:
+                known = (inputs - self.input_mean) / self.input_scale
+                values = torch.cat([values, known.to(values.dtype)], 1)
+            return linear(linear(linear(values, *first).tanh(), *middle).tanh(), *last) * outward
+
+        return force
 
     def split(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """The coefficients, and what the modes leave of the state."""
@@ -101,17 +113,36 @@ class PodNetwork(Network):
 
     def modal_rate(self, coefficients: Tensor, inputs: Tensor | None) -> Tensor:
         """Of the flattened state, in typical frequencies."""
-        return (self._force(coefficients, inputs) - self.damping * coefficients) @ self.basis
+        return (self._forcing()(coefficients, inputs) - self.damping * coefficients) @ self.basis
 
     def forward(self, state: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
         coefficients, rest = self.split(state)
         rate = self.modal_rate(coefficients, inputs).view_as(state) - self.fading * rest
         return rate * (self.frequency / self.rate_scale)
 
+    def reduced(self, state: Tensor, evolving: Tensor) -> Reduced | None:
+        """The coefficients, and the share of the rest that has not yet faded."""
+        coefficients, rest = self.split(state)
+        decay = rest.new_tensor([self.damping] * self.modes + [self.fading]) * -self.frequency
+        force, pace = self._forcing(), self.frequency
+
+        def field(small: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
+            return torch.addcmul(
+                small * decay, nn.functional.pad(force(small[:, :-1], inputs), (0, 1)), pace
+            )
+
+        start = nn.functional.pad(coefficients, (0, 1), value=1)
+        shapes = torch.cat([self.basis, rest.flatten(1)]) * evolving.flatten()
+        return Reduced(
+            start,
+            field,
+            lambda path: state.flatten(1).addmm(path - start, shapes).view(-1, *state.shape[1:]),
+        )
+
     def side_loss(self, sample: Sample, generator: torch.Generator) -> Tensor:
         coefficients = ((sample()[0] - self.centre).flatten(1) @ self.basis.T).repeat(4, 1)
         noise = torch.randn(coefficients.shape, generator=generator).to(coefficients)
         noise = noise * (0.3 * self.sizes[0] / self.modes**0.5)
-        usual = self.input_mean.expand(len(noise), -1)
-        response = self._force(coefficients + noise, usual) - self._force(coefficients, usual)
+        force, usual = self._forcing(), self.input_mean.expand(len(noise), -1)
+        response = force(coefficients + noise, usual) - force(coefficients, usual)
         return self.smoothness * response.norm() / noise.norm()

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from lit_node.deim.diagnosis import TRUTH, Diagnosis
 from lit_node.evaluation import Evaluation
-from lit_node.plots.style import COLOURS, GREY, panels, plain, styled
+from lit_node.plots.style import COLOURS, GREY, log_scale, panels, plain, styled
 from lit_node.scores import ErrorCurve
 from lit_node.terminal import NORM_LABELS
 from lit_node.watchers import Probe
@@ -33,9 +33,8 @@ def draw_errors(axes: Any, curves: Mapping[str, ErrorCurve]) -> None:
         axes.plot(curve.times[1:], shown[1:], label=plain(label), **style)
         if blew_up is not None:
             axes.axvline(blew_up, lw=0.8, ls="--", color=style["color"])
-    if any(np.isfinite(line.get_ydata()).any() for line in axes.lines):
-        axes.set_yscale("log")
-        axes.set_ylim(top=min(axes.get_ylim()[1], 10))
+    log_scale(axes)
+    axes.set_ylim(top=min(axes.get_ylim()[1], 10))
 
 
 def mark_training_end(axes: Any, time: float | None) -> None:
@@ -73,8 +72,7 @@ def deim_scores(diagnosis: Diagnosis, title: str) -> Figure:
             if values := diagnosis.scores[name].get(key):
                 axes.plot(diagnosis.window_times(name), values, color=colour, label=plain(name))
         axes.set_ylabel(label)
-    if any(value > 0 for name in names for value in diagnosis.scores[name]["interpolation_error"]):
-        grid[0, 0].set_yscale("log")
+    log_scale(grid[0, 0])
     for axes in grid[-1]:
         axes.set_xlabel(plain(diagnosis.layout.label("time")) + " at the window's end")
     figure.legend(*grid[1, 1].get_legend_handles_labels(), loc="outside right center")

@@ -13,7 +13,7 @@ from PIL import Image
 from lit_node.data.layout import Layout
 from lit_node.deim.diagnosis import TRUTH, Diagnosis
 from lit_node.files import replacing
-from lit_node.plots.fields import colour_scale, draw_field, label_plane, panel_size, plane
+from lit_node.plots.space import colour_scale, draw_field, label_plane, panel_size, plane
 from lit_node.plots.style import COLOURS, panels, plain, styled
 from lit_node.watchers import Snapshots
 

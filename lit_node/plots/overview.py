@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from lit_node.data.trajectory import Trajectory
-from lit_node.plots.fields import colour_scale, draw_field, label_plane, panel_size
+from lit_node.plots.space import colour_scale, draw_field, label_plane, panel_size
 from lit_node.plots.style import panels, plain, styled
 
 _CHANNELS, _TRAJECTORIES, _TIMES = 6, 12, 2000

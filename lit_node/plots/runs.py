@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from lit_node.plots.style import COLOURS, panels, plain, styled
+from lit_node.plots.style import COLOURS, log_scale, panels, plain, styled
 
 Curve = tuple[Any, Any]
 Metrics = Sequence[Mapping[str, float]]
@@ -26,8 +26,7 @@ def draw_groups(axes: Any, groups: Mapping[str, Sequence[Curve]]) -> None:
         marker = "." if len(x) < 40 else ""
         axes.plot(x, y.mean(0), c=colour, ls=dashes, marker=marker, lw=1.2, label=plain(name))
         axes.fill_between(x, y.min(0), y.max(0), color=colour, alpha=0.2, lw=0)
-    if any(np.isfinite(line.get_ydata()).any() for line in axes.lines):
-        axes.set_yscale("log")
+    log_scale(axes)
 
 
 def _legend(figure: Figure, axes: Any) -> None:

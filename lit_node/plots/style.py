@@ -5,8 +5,10 @@ from collections.abc import Callable
 from typing import Any, ParamSpec
 
 import matplotlib as mpl
+import numpy as np
 from cycler import cycler
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 
 Arguments = ParamSpec("Arguments")
 
@@ -44,3 +46,16 @@ def panels(rows: int, columns: int, size: tuple[float, float], **shared: Any) ->
     height = max(size[1] * rows + 0.5, 2.6)
     figure = Figure((size[0] * columns + 0.8, height), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **shared)
+
+
+def log_scale(axes: Any) -> None:
+    """If anything can be shown so. Minor ticks and typeset powers would double the drawing time."""
+    if not any((np.asarray(line.get_ydata()) > 0).any() for line in axes.lines):
+        return
+    axes.set_yscale("log")
+    low, high = axes.get_ylim()
+    axes.yaxis.set_major_locator(
+        LogLocator(subs=(1,) if high > 100 * low else (1, 2, 5) if high > 5 * low else "all")
+    )
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_locator(NullLocator())

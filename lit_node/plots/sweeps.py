@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from lit_node.assimilation.sweep import Outcome
 from lit_node.data.layout import Layout
 from lit_node.plots.curves import mark_training_end
-from lit_node.plots.style import COLOURS, GREY, panels, plain, styled
+from lit_node.plots.style import COLOURS, GREY, log_scale, panels, plain, styled
 from lit_node.scores import Norm
 from lit_node.terminal import NORM_LABELS
 
@@ -40,8 +40,8 @@ def sweep_curves(groups: Mapping[str, Sequence[Outcome]], layout: Layout, norm: 
         axes.fill_between(times, low, mean + deviation, color=colour, alpha=0.2, lw=0)
     mark_training_end(axes, first.case.training_end)
     note = f"; the best {_MAX_CURVES} settings" if len(shown) < len(groups) else ""
+    log_scale(axes)
     axes.set(
-        yscale="log",
         xlabel=plain(layout.label("time")),
         ylabel=NORM_LABELS[norm],
         title=plain(f"{first.case.name} ({first.case.split}){note}"),
