@@ -30,5 +30,6 @@ def require_room(size: float) -> None:
     require(
         size < _OVERCOUNT * room,
         f"A training step would need about {size / 1e9:.0f} GB of the {room / 1e9:.0f} here. Lower "
-        "--data.batch_size or --model.rollout_length, or set --model.checkpointing true.",
+        "--data.batch_size, --model.rollout_length or --model.substeps, or set "
+        "--model.checkpointing true.",
     )

@@ -210,11 +210,11 @@ class NeuralODE(lightning.LightningModule):
     def _step_bytes(self) -> int:
         batch = self._training_sample(1)
         latent = self._encode(batch.states[:1, 0])
-        inputs = None if batch.inputs is None else batch.inputs[:1, 0]
-        call = kept_bytes(self.dynamics.bind(), latent, batch.times[:1, 0], inputs)
+        inputs = None if batch.inputs is None else batch.inputs[:1, 0].to(self.device)
+        call = kept_bytes(self.dynamics.bind(), latent, batch.times[:1, 0].to(self.device), inputs)
         stages = len(TABLEAUS.get(self.solver.method, TABLEAUS["rk4"]).weights)
         intervals = 1 if self.checkpointing or self.adjoint else self.intervals
-        calls = stages * (self.substeps or 1) * intervals
+        calls = stages * self.solver.substeps(float(self.dynamics.statistics.interval)) * intervals
         return self.data.batch_size * (call * calls + 4 * latent.nbytes * self.intervals)
 
     def _set_step(self, step: float | None) -> None:
@@ -236,6 +236,10 @@ class NeuralODE(lightning.LightningModule):
         return 1 + round(
             self.intervals ** min(1, epoch / self.ramp_epochs if self.ramp_epochs else 1)
         )
+
+    def on_train_epoch_start(self) -> None:
+        if self.current_epoch >= self.derivative_epochs and not self.substeps:
+            require_room(self._step_bytes())  # the measured substeps may have grown
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         full = torch.autocast(self.device.type, enabled=False)

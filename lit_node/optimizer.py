@@ -76,7 +76,7 @@ def _direction(gradient: Tensor, state: dict[str, Any], group: dict[str, Any]) -
         rows = gradient.T if axis else gradient
         covariance = state[f"covariance{axis}"].addmm_(rows, rows.T, beta=second, alpha=1 - second)
         if step % group["refresh"] == 0:
-            # A graded ridge orders the directions that no gradient has reached; else round-off would.
+            # A graded ridge orders the directions no gradient has reached, or round-off would.
             ridge = torch.linspace(0, 1e-7, len(rows)).to(rows) * covariance.trace()
             values, vectors = torch.linalg.eigh(covariance.double() + ridge.diag())
             state[f"basis{axis}"] = vectors.to(gradient.dtype)

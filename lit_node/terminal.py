@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 Item = TypeVar("Item")
+DIMENSIONLESS = "-"
 NORM_LABELS = {"relative_l2": "relative L2 error", "fluctuation": "error / fluctuation"}
 
 

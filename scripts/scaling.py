@@ -10,7 +10,6 @@ import os
 import resource
 import time
 from collections.abc import Callable
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -64,7 +63,11 @@ INPUTS: dict[str, tuple[Callable[[int], str], str, int, str]] = {
     "table": (table, "table", 1_000_000, ""),
     "long": (long, "grid", 20_000, "--data.from_start true --nudging.interval 10"),
 }
-FIT = "--trainer.max_epochs 2 --model.derivative_epochs 1 --data.batches_per_epoch 10"
+# A model this little trained must stay tame, so that every size does the same work.
+FIT = (
+    "--trainer.max_epochs 2 --model.derivative_epochs 1 --data.batches_per_epoch 10 "
+    "--model.substeps 1 --model.learning_rate 1e-5"
+)
 FUNCTIONS: dict[str, Callable[[Any, Any, Any], Any]] = {
     "rhs": lambda model, states, times: model.rhs(states),
     "rollout": lambda model, states, times: model.rollout(states[0], times),
@@ -90,7 +93,9 @@ def measure(job: tuple[str, str, str]) -> str:
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         FUNCTIONS[work](*arguments) if arguments else cli.run(work.split())
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    return f"{time.perf_counter() - start:.2g} s, {peak:.1f} GB"
+    result = f"{time.perf_counter() - start:.3g} s, {peak:.1f} GB"
+    print(f"{work.split()[0]}: {result}", flush=True)
+    return result
 
 
 def main(inputs: list[str] | None = None, shares: tuple[float, ...] = (0.1, 1)) -> None:

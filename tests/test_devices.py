@@ -1,4 +1,4 @@
-"""What a GPU needs. The tests marked `gpu` run on the device in LIT_NODE_DEVICE, cuda by default."""
+"""What a GPU needs. Tests marked `gpu` run on LIT_NODE_DEVICE, which is cuda by default."""
 
 import copy
 import os
@@ -138,8 +138,9 @@ def test_assimilation_gives_the_cpus_error(name, policy, spreading):
 @pytest.mark.parametrize("config", ["vortex.yaml", "vortex_cnn.yaml"])
 def test_bf16_trains_and_its_checkpoint_moves_to_the_cpu(config):
     command(
-        f"fit --config {config} --config a100.yaml --trainer.accelerator {DEVICE} {TINY} {ONE_CASE}",
-        "--trainer.max_epochs 2 --model.derivative_epochs 1 --data.batches_per_epoch 150 --run_dir run",
+        f"fit --config {config} --config a100.yaml --trainer.accelerator {DEVICE} --run_dir run",
+        f"{TINY} {ONE_CASE} --trainer.max_epochs 2 --model.derivative_epochs 1",
+        "--data.batches_per_epoch 150",
     )
     before = summary("run")["test"]["vertical"]["mean_error"]
     assert summary("run")["val"]["mean_error"] < 0.3

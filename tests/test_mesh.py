@@ -191,3 +191,10 @@ def test_a_rollout_on_the_coefficients_equals_one_on_the_field(network):
     torch.testing.assert_close(
         model.rollout(start, part.times), torch.stack(whole).to(start), rtol=0, atol=1e-3
     )
+
+
+def test_a_large_meshs_long_waves_are_the_unit_squares():
+    points = np.indices((60, 60)).reshape(2, -1).T / 59
+    mesh = Mesh(points, Delaunay(points).simplices)
+    values, _ = long_waves(mesh, mesh.on_boundary, 60)
+    np.testing.assert_allclose(values[:6] / np.pi**2, [2, 5, 5, 8, 10, 10], rtol=0.01)

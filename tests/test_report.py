@@ -18,7 +18,7 @@ needs_browser = pytest.mark.skipif(not shutil.which("chromium"), reason="Chromiu
 
 
 def rendered(file):
-    """The page's text and its number of images, once it has shown no error and asked for nothing."""
+    """The page's text and number of images, once it has shown no error and asked for nothing."""
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
         page, events, address = browser.new_page(), [], Path(file).resolve().as_uri()

@@ -41,7 +41,7 @@ class ExpectedError:
         setting = self.setting
         excess = (gaps / setting.scale[sensors]).square() - 1.5 * setting.method.noise**2
         heights = torch.stack([excess, torch.ones_like(gaps)])
-        squares, cover = setting.kernel_sum(sensors, heights, 1.4 * _BLUR * setting.spacing)
+        squares, cover = setting.rough_sum(sensors, heights, 1.4 * _BLUR * setting.spacing)
         change = (squares - cover * self.surprise) / cover.clamp(min=1)
         self.surprise = self.surprise.add(change, alpha=NEWS)
 

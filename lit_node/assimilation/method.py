@@ -28,7 +28,8 @@ class Method:
         gain: The paper's gamma times the snapshot interval. A correction closes 1 - exp(-gain)
             of the gap at a sensor. The EnKF has no use for it.
         budget: Sensors. By default, one for every 64 values in a state, up to 256.
-        window: Right-hand sides that a policy remembers. DEIM takes as many modes.
+        window: Right-hand sides that a policy remembers.
+        modes: That DEIM takes from them. By default all, as in the paper.
         bandwidth: Of the KDE.
         kde: Whether to take the densest points or to draw them from the density.
         width: Of the spreading's kernel, or of the EnKF's localisation.
@@ -63,6 +64,7 @@ class Method:
     model_noise: float = 0.3
     initial_spread: float = 0.0
     seed: int = 0
+    modes: int | None = None
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -86,7 +88,7 @@ class Method:
         require_at_least(0, gain=self.gain, noise=self.noise, missing=self.missing, seed=self.seed)
         require_at_least(0, model_noise=self.model_noise, initial_spread=self.initial_spread)
         require_at_least(0 if self.policy == "none" else 1, budget=self.budget)
-        require_at_least(1, window=self.window, interval=self.interval)
+        require_at_least(1, window=self.window, interval=self.interval, modes=self.modes)
         require_at_least(1, inflation=self.inflation)
         require_at_least(2, members=self.members)
         require_positive(bandwidth=self.bandwidth, width=self.width, ridge=self.ridge)
@@ -111,6 +113,7 @@ class Method:
         used = {
             "gain": not ensemble,
             "window": self.remembers,
+            "modes": kde or self.policy == "deim",
             "bandwidth": kde,
             "kde": kde,
             "width": self.spreading != "none",
@@ -173,16 +176,24 @@ class Setting:
         """The usable pairs that score highest."""
         return scores.masked_fill(~self.usable, -torch.inf).topk(count or self.budget).indices
 
-    def kernel_between(self, sensors: Tensor, width: float) -> Tensor:
-        """The Gaussian kernel among sensors; zero between different channels."""
-        channel = sensors % self.channels
-        kernel = self.geometry.kernel_between(sensors // self.channels, width)
-        return kernel * (channel[:, None] == channel)
+    def squared_chords(self, sensors: Tensor) -> Tensor:
+        """Among sensors; infinite between different channels."""
+        points, channel = sensors // self.channels, sensors % self.channels
+        squares = self.geometry.squared_chords(points, points)
+        apart = self.channels > 1
+        return squares.masked_fill_(channel[:, None] != channel, torch.inf) if apart else squares
 
     def kernel_sum(self, sensors: Tensor, heights: Tensor, width: float) -> Tensor:
         """Gaussians of heights (..., sensor) about the sensors, each in its own channel."""
+        if self.channels == 1:
+            return self.geometry.kernel_sum(sensors, heights, width)
         own = sensors % self.channels == torch.arange(self.channels, device=self.device)[:, None]
         sums = self.geometry.kernel_sum(
             sensors // self.channels, heights[..., None, :] * own, width
         )
         return sums.mT.flatten(-2)
+
+    def rough_sum(self, sensors: Tensor, heights: Tensor, width: float) -> Tensor:
+        """`kernel_sum` in single precision, which is twice as quick."""
+        size = heights.abs().amax(-1, keepdim=True).clamp(min=1e-300)
+        return self.kernel_sum(sensors, (heights / size).float(), width) * size

@@ -8,6 +8,7 @@ from torch import Tensor
 from lit_node.assimilation.expected import NEWS
 from lit_node.assimilation.method import Setting
 from lit_node.assimilation.spreading import Spreading
+from lit_node.data.geometry import bell
 
 # Gaussians that make up the local error's correlation: (share, width).
 _SCALES = ((0.85, 1.0), (0.15, 2.5))
@@ -40,7 +41,7 @@ class OptimalInterpolation(Spreading):
         self.bias = self.recent = torch.zeros_like(setting.scale)
         self.credit = setting.scale.new_ones(2)
         statistics = setting.statistics
-        self.patterns = statistics.patterns[statistics.pattern_sizes > 0].double()
+        self.patterns = statistics.patterns[statistics.pattern_sizes > 0]
         self.pattern_weights = statistics.pattern_sizes[: len(self.patterns), None].double().sqrt()
         self.shares = setting.scale.new_tensor(_PATTERN_SHARES)
         self.evidence = torch.zeros_like(self.shares)
@@ -48,12 +49,11 @@ class OptimalInterpolation(Spreading):
     def forecast(self, states: Tensor) -> Tensor:
         return states.addcmul(self.bias, self.setting.scale)
 
-    def _width(self, sensors: Tensor) -> float:
-        setting = self.setting
-        points, channel = sensors // setting.channels, sensors % setting.channels
-        squares = setting.geometry.squared_distances(points, points)
-        squares = squares.masked_fill((channel[:, None] != channel) | (squares == 0), torch.inf)
-        crowding = float(squares.amin(1).sqrt().clamp(max=setting.spacing).mean()) / setting.spacing
+    def _width(self, squares: Tensor) -> float:
+        spacing, others = self.setting.spacing, squares.clone().fill_diagonal_(torch.inf)
+        crowding = (
+            float(others.amin(1).clamp(1e-6 * spacing**2, spacing**2).sqrt().mean()) / spacing
+        )
         # Rounded, so that a grid's kernel tables can be used again.
         return self.width * 2 ** (round(16 * math.log2(crowding)) / 16)
 
@@ -78,7 +78,8 @@ class OptimalInterpolation(Spreading):
             return torch.zeros_like(state)
         anomaly = (state - self.setting.statistics.mean_field.flatten()) / self.setting.scale
         # If the truth keeps to the patterns, the rest of the state is error too.
-        rest = (anomaly - self.patterns @ anomaly @ self.patterns) * self.setting.usable
+        held = self.patterns @ anomaly.to(self.patterns) @ self.patterns
+        rest = (anomaly - held) * self.setting.usable
         columns = self.patterns[:, sensors] * self.pattern_weights
         scaling = factor.norm() / columns.norm().clamp(min=1e-30)
         stacked = torch.cat([columns * scaling, torch.stack([gaps + rest[sensors], gaps])])
@@ -94,7 +95,7 @@ class OptimalInterpolation(Spreading):
         self.evidence = (1 - NEWS) * self.evidence - len(gaps) * fit - growth.log().sum(1) / 2
         chances = torch.nn.functional.pad(self.evidence, (1, 0)).softmax(0)[1:]
         amounts = scaling * (axes @ (chances @ estimates)) * self.pattern_weights[:, 0]
-        return self._bounded(amounts @ self.patterns - chances.sum() * rest, gaps)
+        return self._bounded(amounts.to(self.patterns) @ self.patterns - chances.sum() * rest, gaps)
 
     def _bounded(self, change: Tensor, gaps: Tensor) -> Tensor:
         """Sensors that barely see a pattern would infer a huge one. But they sit where the error
@@ -106,25 +107,21 @@ class OptimalInterpolation(Spreading):
         return (by_channel * excess.clamp(min=1).rsqrt()).flatten()
 
     def correct(self, states: Tensor, sensors: Tensor, readings: Tensor) -> Tensor:
-        setting, variance, width = (
-            self.setting,
-            self.setting.expected.variance,
-            self._width(sensors),
-        )
+        setting, squares = self.setting, self.setting.squared_chords(sensors)
+        variance, width = setting.expected.variance, self._width(squares)
         gaps = (readings - states[0, sensors]) / setting.scale[sensors]
         self._judge(sensors, gaps)
         ratio, deviation = self._noise_to_signal(gaps), variance.sqrt()
 
-        local = sum(share * setting.kernel_between(sensors, k * width) for share, k in _SCALES)
-        local = local * torch.outer(deviation[sensors], deviation[sensors])
-        noise = _NUGGET * variance[sensors] + ratio * variance[sensors].mean()
-        factor = torch.linalg.cholesky(local + noise.diag())
+        (share, near), (rest, far) = _SCALES
+        local = bell(squares, near * width).mul_(share).add_(bell(squares, far * width), alpha=rest)
+        local *= torch.outer(deviation[sensors], deviation[sensors])
+        local.diagonal().add_(_NUGGET * variance[sensors] + ratio * variance[sensors].mean())
+        factor = torch.linalg.cholesky_ex(local)[0]
         patterned = self._pattern_part(states[0], sensors, gaps, factor)
         left = (gaps - patterned[sensors])[:, None]
         heights = torch.cholesky_solve(left, factor)[:, 0] * deviation[sensors]
-        spread = sum(
-            share * setting.kernel_sum(sensors, heights, k * width) for share, k in _SCALES
-        )
+        spread = sum(share * setting.rough_sum(sensors, heights, k * width) for share, k in _SCALES)
         change = self.fraction * self.credit[0] * deviation * spread
 
         self.recent = 0.7 * self.recent + change

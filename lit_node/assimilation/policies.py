@@ -33,7 +33,9 @@ class Deim(Policy):
         self.recent.push(rate if len(rate) == len(self.candidates) else rate[self.candidates])
 
     def select(self) -> Tensor:
-        return self.candidates[select_points(self.recent.pod(self.recent.window).basis)]
+        return self.candidates[
+            select_points(self.recent.pod(self.setting.method.modes or self.recent.window).basis)
+        ]
 
 
 class DeimKde(Deim):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from lit_node.assimilation.method import Setting
+from lit_node.data.geometry import bell
 
 
 class Spreading:
@@ -43,7 +44,7 @@ class Rbf(Spreading):
     default_width = 0.25
 
     def correct(self, states: Tensor, sensors: Tensor, readings: Tensor) -> Tensor:
-        matrix = self.setting.kernel_between(sensors, self.width)
+        matrix = bell(self.setting.squared_chords(sensors), self.width)
         matrix.diagonal().add_(self.setting.method.ridge)
         heights = torch.linalg.solve(matrix, readings - states[0, sensors])
         return states + self.fraction * self.setting.kernel_sum(sensors, heights, self.width)

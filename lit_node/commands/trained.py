@@ -15,7 +15,7 @@ from lit_node.data.datamodule import DataModule
 from lit_node.errors import UserError, require
 from lit_node.model import Model
 from lit_node.runs import checkpoint as checkpoints
-from lit_node.runs.folder import RunFolder
+from lit_node.runs.folder import RunFolder, is_leader
 from lit_node.runs.loggers import MetricsFile
 from lit_node.runs.wandb import wandb_logger
 
@@ -73,8 +73,12 @@ class TrainedRun:
             folder = RunFolder(Path(given).expanduser())
             if not folder.summary:
                 folder.require_trainable()
-            return folder
-        return RunFolder.holding(self.file) or RunFolder.new(self.file.stem)
+        else:
+            folder = RunFolder.holding(self.file) or RunFolder.new(self.file.stem)
+        if not folder.summary and is_leader():
+            # So that later commands know the folder, and `fit` leaves it alone.
+            folder.update_summary(finished=True)
+        return folder
 
     @cached_property
     def data(self) -> DataModule:

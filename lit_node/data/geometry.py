@@ -83,22 +83,29 @@ class Geometry:
         points = inside[found.clip(max=len(inside) - 1)]
         return np.where(distances < 2 * self.weights.numpy()[points] ** (1 / self.ndim), points, -1)
 
+    @cached_property
+    def _rolled(self) -> Tensor:
+        """The points, with each periodic axis rolled into a circle.
+
+        The chord in place of the arc keeps a Gaussian kernel positive definite.
+        """
+        columns = [self.points.new_zeros(self.size)]
+        for line, period in zip((self.points - self.points[0]).T, self.periods, strict=True):
+            columns += [line] if period is None else _circle(line, period)
+        return torch.stack(columns, 1)
+
+    def squared_chords(self, first: Tensor, second: Tensor | slice = slice(None)) -> Tensor:
+        """The squared distances that kernels go by, between two lists of point indices."""
+        points = self.on(first.device, "_rolled")
+        return _squared_distances(points[first], points[second])
+
     def kernel(self, centres: Tensor, width: float) -> Tensor:
         """Gaussians about the points `centres`, at every point: (centre, point)."""
-        points = self.on(centres.device, "points")
-        return self._kernel(points[centres], points, width)
+        return bell(self.squared_chords(centres), width)
 
     def kernel_between(self, centres: Tensor, width: float) -> Tensor:
         """The columns of `kernel` at its own centres."""
-        points = self.on(centres.device, "points")[centres]
-        return self._kernel(points, points, width)
-
-    def _kernel(self, first: Tensor, second: Tensor, width: float) -> Tensor:
-        if not any(self.periods):
-            origin = first[:1]
-            return _bell(torch.cdist((first - origin) / width, (second - origin) / width))
-        axes = zip(first.T, second.T, self.periods, strict=True)
-        return torch.stack([_gaussian(*axis, width) for axis in axes]).prod(0)
+        return bell(self.squared_chords(centres, centres), width)
 
     def kernel_sum(self, centres: Tensor, heights: Tensor, width: float) -> Tensor:
         """`heights @ kernel(centres, width)`, for heights (..., centre)."""
@@ -178,7 +185,7 @@ class Grid(Geometry):
             if len(self._tables) > 64:
                 self._tables.clear()
             self._tables[key] = [
-                _gaussian(line, line, period, width).to(centres.device)
+                _gaussian(line, period, width).to(centres.device)
                 for line, period in zip(self.axes.values(), self.periods, strict=True)
             ]
         rows = [
@@ -195,23 +202,17 @@ class Grid(Geometry):
             total = (total[:, :, None] * table[rows][:, None, :]).flatten(1)
         return total
 
-    def kernel_between(self, centres: Tensor, width: float) -> Tensor:
-        if not self._tabled:
-            return super().kernel_between(centres, width)
-        factors = [table[rows][:, rows] for table, rows in self._factors(centres, width)]
-        return torch.stack(factors).prod(0)
-
     def kernel_sum(self, centres: Tensor, heights: Tensor, width: float) -> Tensor:
         if self.ndim != 2 or not self._tabled:
             return super().kernel_sum(centres, heights, width)
-        first, second = (t[rows].to(heights.dtype) for t, rows in self._factors(centres, width))
+        first, second = (t.to(heights.dtype)[rows] for t, rows in self._factors(centres, width))
         return ((first.T * heights[..., None, :]) @ second).flatten(-2)
 
     def smooth(self, values: Tensor, width: float) -> Tensor:
         if self.ndim != 2 or not self._tabled:
             return super().smooth(values, width)
         tables = self._factors(torch.zeros(0, dtype=torch.long, device=values.device), width)
-        first, second = (table / table.sum(1, keepdim=True) for table, _ in tables)
+        first, second = ((t / t.sum(1, keepdim=True)).to(values.dtype) for t, _ in tables)
         return (first @ values.T.unflatten(1, self.shape) @ second.T).flatten(1).T
 
     def describe(self) -> str:
@@ -233,14 +234,21 @@ def _offsets(first: Tensor, second: Tensor, period: float | None) -> Tensor:
     return offsets if period is None else offsets - period * torch.round(offsets / period)
 
 
-def _gaussian(first: Tensor, second: Tensor, period: float | None, width: float) -> Tensor:
-    offsets = _offsets(first, second, period)
-    if period is not None:
-        # The chord in place of the arc keeps the kernel positive definite on a circle.
-        offsets = torch.sin(offsets * (math.pi / period)) * (period / math.pi)
-    return _bell(offsets / width)
+def _circle(line: Tensor, period: float) -> list[Tensor]:
+    radius = period / (2 * math.pi)
+    return [radius * (line / radius).cos(), radius * (line / radius).sin()]
 
 
-def _bell(distances: Tensor) -> Tensor:
+def _squared_distances(first: Tensor, second: Tensor) -> Tensor:
+    lengths = first.square().sum(1, keepdim=True) + second.square().sum(1)
+    return lengths.addmm_(first, second.T, alpha=-2)
+
+
+def _gaussian(line: Tensor, period: float | None, width: float) -> Tensor:
+    points = torch.stack([line - line[0]] if period is None else _circle(line, period), 1)
+    return bell(_squared_distances(points, points), width)
+
+
+def bell(squared_distances: Tensor, width: float) -> Tensor:
     # The floor keeps products clear of subnormal numbers, which are slow.
-    return distances.square_().mul_(-0.5).clamp_(min=-30).exp_()
+    return (squared_distances * (-0.5 / width**2)).clamp_(-30, 0).exp_()

@@ -22,7 +22,7 @@ def block_points(
     energy: float | None,
     noise: float,
 ) -> list[tuple[Tensor, Tensor, int]] | None:
-    """Each window's greedy points, singular values and significant modes, for snapshots (time, dof).
+    """Each window's greedy points, singular values and significant modes, of (time, dof).
 
     None where a POD per window is needed for accuracy, or would be as quick.
     """

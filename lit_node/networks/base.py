@@ -15,7 +15,7 @@ Sample = Callable[[], tuple[Tensor, Tensor]]
 
 
 class Reduced(NamedTuple):
-    """A smaller system that gives the same rollout, once `expand` has turned its path into states."""
+    """A smaller system with the same rollout, once `expand` has turned its path into states."""
 
     start: Tensor
     field: VectorField

@@ -5,12 +5,12 @@ import warnings
 import numpy as np
 import torch
 from scipy import linalg, sparse
-from scipy.sparse.linalg import eigsh
+from scipy.sparse.linalg import splu
 from torch import Tensor
 
 from lit_node.data.mesh import Mesh
 
-_DENSE_VERTICES = 5000
+_DENSE_VERTICES = 3000
 
 
 def passed(operator: Tensor, values: Tensor) -> Tensor:
@@ -81,7 +81,22 @@ def long_waves(mesh: Mesh, pinned: Tensor, count: int) -> tuple[Tensor, Tensor]:
             part[..., :count] for part in linalg.eigh(matrix.toarray(), driver="evd")
         )
     else:
-        values, vectors = eigsh(matrix, count, sigma=-1 / mesh.volume, v0=np.ones(len(kept)))
+        values, vectors = _ritz_pairs(matrix, count, mesh.volume ** (-2 / mesh.ndim))
     modes = torch.zeros(count, mesh.size)
     modes[:, kept] = torch.from_numpy((scaling @ vectors).T).float()
     return torch.from_numpy(values).float().clamp(min=0.01 / mesh.volume), modes
+
+
+def _ritz_pairs(matrix: sparse.sparray, count: int, shift: float) -> tuple[np.ndarray, np.ndarray]:
+    """Inverse iteration on a block. The last modes stay rough, which a filter can bear, and ARPACK
+    would take many times as long over them."""
+    shifted = (matrix + shift * sparse.eye_array(matrix.shape[0])).tocsc()
+    factors = splu(shifted, "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})
+    vectors = np.random.default_rng(0).standard_normal((matrix.shape[0], count + 50))
+    for _ in range(3):
+        vectors = np.hstack(
+            [factors.solve(part) for part in np.array_split(vectors, 1 + count // 16, 1)]
+        )
+        values, mixing = linalg.eigh(vectors.T @ (matrix @ vectors), vectors.T @ vectors)
+        vectors = vectors @ mixing
+    return values[:count], vectors[:, :count]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from lit_node.terminal import NORM_LABELS, percent
+from lit_node.terminal import DIMENSIONLESS, NORM_LABELS, percent
 
 Results = Mapping[str, Mapping[str, Any]]
 _CORRECTED = ("deim", "deim_kde", "random", "uniform", "top_rhs", "adaptive")
@@ -55,10 +55,10 @@ def verdict(summary: Mapping[str, Any]) -> dict[str, str]:
     """An answer to each of the four questions that a colleague asks first."""
     cases = unseen(summary["test"])
     name = worst_case(cases)
-    unit = (summary.get("time_unit") or "time units").split(" since ")[0]
+    unit = (summary.get("time_unit") or DIMENSIONLESS).split(" since ")[0]
     return {
         "How accurate": _accuracy(cases, summary["error"]),
-        "Trustworthy until": _trust(cases, unit),
+        "Trustworthy until": _trust(cases, "time units" if unit == DIMENSIONLESS else unit),
         "Where it fails": _failure(name, cases[name]),
         "What sensors buy": _sensors(name, cases[name]),
     }

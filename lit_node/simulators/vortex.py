@@ -109,7 +109,7 @@ class VortexMerger(Simulator):
             },
             solve,
         )
-        return replace(trajectory, true_rhs=equation.rhs)
+        return replace(trajectory, layout=equation.layout, true_rhs=equation.rhs)
 
     def split(self, trajectories: list[Trajectory], from_start: bool) -> Splits:
         named = {trajectory.name: trajectory for trajectory in trajectories}

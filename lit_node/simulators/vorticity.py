@@ -10,6 +10,7 @@ from lit_node.data.geometry import Grid
 from lit_node.data.layout import Layout
 from lit_node.dynamics import Dynamics
 from lit_node.integrate import Solver
+from lit_node.terminal import DIMENSIONLESS
 
 
 class VorticityEquation(Dynamics):
@@ -26,7 +27,8 @@ class VorticityEquation(Dynamics):
         super().__init__()
         self.reynolds, self.cell = reynolds, 2 * math.pi / resolution
         axis = torch.arange(resolution, dtype=torch.float64) * self.cell
-        self.layout = Layout(Grid({"x": axis, "y": axis}, ("x", "y")), ("vorticity",))
+        units = dict.fromkeys(("x", "y", "time", "vorticity"), DIMENSIONLESS)
+        self.layout = Layout(Grid({"x": axis, "y": axis}, ("x", "y")), ("vorticity",), (), units)
         line = (2 * torch.cos(axis) - 2) / self.cell**2
         eigenvalues = line[:, None] + line[: resolution // 2 + 1]
         self.register_buffer("eigenvalues", eigenvalues)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -67,38 +68,36 @@ def sweep(bench: Bench) -> Iterator[Row]:
     network, statistics = plain.Cnn(model.dynamics.network), model.statistics
     mean, scale, speed = map(float, (statistics.mean, statistics.scale, statistics.rate_scale))
     truth = torch.from_numpy(case.trajectory.states[:]).movedim(-1, 1).contiguous()
-    ours, theirs = [], []
-    for gains in ((0.1, 0.5, 2.0, 5.0), (0.2, 1.0, 3.0, 10.0)):
-        methods = [
-            Method("deim_kde", gain=gain, budget=budget, kde="ranked")
-            for gain in gains
-            for budget in (48, 64, 128, 256)
-        ]
-        errors: list[float] = []
-        ours.append(
-            seconds(
-                lambda m=methods, e=errors: e.extend(
-                    o.curve.mean for o in Sweep(model, "relative_l2").run([case], m)
-                )
-            )
-        )  # type: ignore[misc]
-        rollouts = [
-            partial(
-                plain.nudged_errors,
+    errors: dict[str, list[float]] = {"ours": [], "theirs": []}
+
+    def ours(methods: list[Method]) -> None:
+        outcomes = Sweep(model, "relative_l2").run([case], methods)
+        errors["ours"] += [each.curve.mean for each in outcomes]
+
+    def theirs(methods: list[Method]) -> None:
+        for each in methods:
+            setting = Setting(each, model)
+            found = plain.nudged_errors(
                 lambda u: network((u - mean) / scale) * (scale * speed),
                 truth,
                 float(statistics.interval),
                 model.layout.geometry.points.numpy(),
-                each.bandwidth * Setting(each, model).spacing,
+                each.bandwidth * setting.spacing,
                 each.gain,
-                each.budget or 0,
+                setting.budget,
                 each.window,
             )
-            for each in methods
+            errors["theirs"].append(fmean(found))
+
+    halves = [
+        [
+            Method("deim_kde", None, gain, budget, kde="ranked")
+            for gain in gains
+            for budget in (48, 64, 128, 256)
         ]
-        theirs.append(seconds(lambda r=rollouts, e=errors: e.extend(np.mean(run()) for run in r)))  # type: ignore[misc]
-        # The points hang on round-off, so the two agree on the whole and not one by one.
-        np.testing.assert_allclose(*np.reshape(errors, (2, -1)).mean(1), rtol=0.25)
-    yield Row(
-        "32 DEIM+KDE rollouts of vortex_cnn.yaml, per 16", "plain, one at a time", ours, theirs
-    )
+        for gains in ((0.1, 0.5, 2.0, 5.0), (0.2, 1.0, 3.0, 10.0))
+    ]
+    timed = np.array([[seconds(partial(work, half)) for work in (ours, theirs)] for half in halves])
+    # The points hang on round-off, so the two agree on the whole and not one by one.
+    np.testing.assert_allclose(fmean(errors["ours"]), fmean(errors["theirs"]), rtol=0.25)
+    yield Row("32 DEIM+KDE rollouts of vortex_cnn.yaml, per 16", "plain, one at a time", *timed.T)

@@ -48,7 +48,8 @@ class Stepper:
 
     def train(self, budget: float) -> list[tuple[float, Any]]:
         """The network at even shares of the budget, in seconds."""
-        settings, history = self.settings, []
+        settings = self.settings
+        history: list[tuple[float, Any]] = []
         optimizer, elapsed = torch.optim.Adam(self.network.parameters()), 0.0
         while elapsed < budget:
             start, share = time.perf_counter(), elapsed / budget
@@ -84,7 +85,8 @@ def trained(
 ) -> tuple[Stepper, float, float]:
     """At its best validation error; that error; and the seconds that it took to get there."""
     stepper, scored = Stepper(settings, train, seed), []
-    for elapsed, stepper.network in stepper.train(budget):
+    for elapsed, network in stepper.train(budget):
+        stepper.network = network
         scored.append((stepper.mean_error(val), elapsed, stepper.network))
     error, elapsed, stepper.network = min(scored, key=lambda each: each[:2])
     return stepper, error, elapsed

@@ -21,7 +21,7 @@ _GNN_ROLLOUT = 10
 
 
 class Paper:
-    """A paper config's module and one batch, with time and states scaled as its network sees them."""
+    """A paper config's module and one batch, with the states scaled as its network sees them."""
 
     def __init__(self, config: str, device: str, *options: str) -> None:
         app = app_of(config, *options)

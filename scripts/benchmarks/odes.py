@@ -20,7 +20,7 @@ def _recipe(config: str, data: Trajectory) -> tuple[Callable[[], None], int]:
     app = app_of(f"{config}_paper")
     settings = app.model.network.settings
     sizes = [data.layout.dof, *settings["layers"], data.layout.dof]
-    network = nn.Sequential(nn.Linear(*sizes[:2]))
+    network = nn.Sequential(nn.Linear(sizes[0], sizes[1]))
     for name, pair in zip(settings["activations"], pairwise(sizes[1:]), strict=True):
         network.extend([nn.Tanh() if name == "tanh" else nn.ELU(), nn.Linear(*pair)])
     optimizer = torch.optim.Adam(network.parameters(), app.model.learning_rate)

@@ -59,8 +59,8 @@ def against_fno(bench: Bench) -> Iterator[Row]:
         errors.append([(_error(model, c), stepper.mean_error(c.trajectory)) for c in cases])
         reached = next((t for t, each in history if _error(each, val) <= goal), np.inf)
         times.append((reached, needed))
-    for name, pairs in zip(_CASES, 100 * np.moveaxis(errors, 0, -1), strict=True):
-        yield Row(f"Error on {name} after {budget:.0f} s of training", "FNO", *pairs, unit="%")
+    for name, (ours, theirs) in zip(_CASES, 100 * np.transpose(errors, (1, 2, 0)), strict=True):
+        yield Row(f"Error on {name} after {budget:.0f} s of training", "FNO", ours, theirs, "%")
     yield Row(
         f"Time to the FNO's best validation error, about {goal:.2%}", "FNO", *np.transpose(times)
     )

@@ -1,0 +1,99 @@
+"""What a claim needs and no command writes, for one trained model."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.stats import spearmanr
+
+import lit_node
+from lit_node.commands.trained import TrainedRun
+from lit_node.data.trajectory import Case
+from lit_node.model import Model
+
+_REPEATS = 3
+
+
+def _opened(folder: Path) -> tuple[Model, dict[str, Case], int]:
+    run = TrainedRun.open("test", [f"--run_dir={folder}"])
+    cases = {case.name: case for case in run.data.test_cases}
+    return run.model, cases, run.app.config["nudging"]["budget"] or 64
+
+
+def _diagnosed(model: Model, case: Case, window: int) -> Any:
+    """With a point per snapshot, as in the paper."""
+    truth = case.trajectory
+    stride = max(1, len(truth) // 100)
+    return lit_node.diagnose(
+        model, truth.states[:], truth.times, window=window, modes=window, stride=stride
+    )
+
+
+def _repeatability(model: Model, case: Case, window: int, budget: int) -> dict[str, float]:
+    """Ranked DEIM+KDE draws nothing at random, so repeats differ only by one unit in the last
+    place of their first state: about what another machine's round-off would do."""
+    truth, times = case.trajectory.states[:], case.trajectory.times
+    significant = max(
+        1,
+        min(
+            int(np.median([w.significant for w in _diagnosed(model, case, window).windows])), window
+        ),
+    )
+    found = {"significant": float(significant), "window": float(window)}
+    signs = np.random.default_rng(0).choice([-np.inf, np.inf], (_REPEATS, *truth[0].shape))
+    starts = np.nextafter(truth[0], signs.astype(truth.dtype))
+    for name, modes in ("all", window), ("few", min(significant, window // 3)):
+        runs = [
+            lit_node.assimilate(
+                model,
+                truth,
+                times,
+                start,
+                policy="deim_kde",
+                kde="ranked",
+                window=window,
+                modes=modes,
+                budget=budget,
+            )
+            for start in starts
+        ]
+        late = [run.errors[len(times) // 2 :].mean() for run in runs]
+        found[f"spread_{name}"] = float(np.std(late, ddof=1) / np.mean(late))
+    return found
+
+
+def vortex(folder: Path) -> dict[str, float]:
+    model, cases, budget = _opened(folder)
+    collapse, errors = [], []
+    for name in ("symmetric", "asymmetric", "vertical"):
+        found = _diagnosed(model, cases[name], 32)
+        collapse += list(found.scores["collapse"])
+        errors += [found.errors[window.stop - 1] for window in found.windows]
+    correlation = float(spearmanr(collapse, errors, nan_policy="omit")[0])
+    return {"collapse": correlation} | _repeatability(model, cases["symmetric"], 32, budget)
+
+
+def step(folder: Path) -> dict[str, float]:
+    model, cases, budget = _opened(folder)
+    found, x = _diagnosed(model, cases["shedding"], 24), model.layout.geometry.points[:, 0]
+    shares = {}
+    for name, windows in ("inlet", found.windows), ("true_inlet", found.true_windows):
+        late = torch.cat([window.points.cpu() for window in windows[3 * len(windows) // 4 :]])
+        shares[name] = float((x[late // model.layout.channels] < 0).double().mean())
+    return shares | _repeatability(model, cases["shedding"], 12, budget)
+
+
+def ode(folder: Path) -> dict[str, float]:
+    """The MSE along the training trajectory, and the field's error all over the box around it."""
+    model, cases, _ = _opened(folder)
+    data = cases["train_0"].trajectory
+    states = data.states[:]
+    box = np.random.default_rng(0).uniform(states.min(0), states.max(0), (2000, states.shape[1]))
+    assert data.true_rhs
+    true = data.true_rhs(torch.tensor(box), torch.zeros(len(box)), None).numpy()
+    return {
+        "mse": float(np.square(model.rollout(states[0], data.times) - states).mean()),
+        "variance": float(states.var(0).mean()),
+        "field_error": float(np.linalg.norm(model.rhs(box) - true) / np.linalg.norm(true)),
+    }
