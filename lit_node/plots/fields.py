@@ -62,7 +62,7 @@ def comparison(snapshots: Snapshots, layout: Layout, channel: int, title: str) -
                 errors,
                 grid[:, len(fields) :],
                 colour_scale(np.stack([*errors.values()]), True),
-                "error",
+                f"error in {label}",
             ),
         ]
         for group, block, scale, bar in groups:

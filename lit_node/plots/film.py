@@ -82,7 +82,8 @@ class Film:
                     ylim=np.array([[1.1, -0.1], [-0.1, 1.1]])
                     @ [scale["vmin"], scale["vmax"] + 1e-30],
                 )
-            axes.set_autoscale_on(False)
+        # Fixed, so that no frame's marks move them.
+        axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
         if geometry.ndim > 1:
             label_plane(grid, layout)
             figure.colorbar(image, ax=grid, label=label, shrink=0.8)
