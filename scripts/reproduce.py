@@ -10,7 +10,6 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Literal
 
-import torch
 from jsonargparse import auto_cli
 from reproduction.claims import claim_rows
 from reproduction.figures import gather_figures
@@ -30,10 +29,10 @@ def main(
     Args:
         scale: paper takes the papers' networks, iterations and ensembles, and wants a GPU.
         folder: By default, runs/reproduce_SCALE.
-        workers: Models in work at once, on a thread each. By default one per core, or one on a GPU.
+        workers: Models in work at once, on a thread each. By default one per core; paper takes one.
     """
     folder, started = folder or Path(f"runs/reproduce_{scale}"), time.monotonic()
-    workers = workers or (1 if torch.cuda.is_available() else os.cpu_count())
+    workers = workers or (1 if scale == "paper" else os.cpu_count())
     os.environ["OMP_NUM_THREADS"] = "1"
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         jobs = {pool.submit(chain.run): chain for chain in chains(SCALES[scale], folder)}
