@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from lit_node.assimilation.corrector import Corrector
-from lit_node.assimilation.method import Method, Setting
+from lit_node.assimilation.method import Method
+from lit_node.assimilation.setting import Setting
 from lit_node.data.trajectory import Case
 from lit_node.model import Model
 from lit_node.scores import ErrorCurve, ErrorMeter, Norm

@@ -149,7 +149,7 @@ class Model:
                 (dynamics.decode_rate(rate), torch.nan),
             )
             yield Step(index, shown[0], shown[1], alive)
-            if index < len(intervals):
+            if index < len(intervals) and (not alive.is_cpu or alive.any()):
                 latent = self._advance(field, latent, now, intervals[index], held, rate)
 
     def _advance(

@@ -9,7 +9,7 @@ from benchmarks import assimilation, commands, networks, odes, step, vortex
 from benchmarks.timing import Bench
 from jsonargparse import auto_cli
 
-from lit_node.commands.parser import tune_process
+from lit_node.commands.process import tune_process
 from lit_node.errors import require
 from lit_node.files import write_table
 from lit_node.terminal import print_table

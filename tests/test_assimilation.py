@@ -10,7 +10,8 @@ from sklearn.neighbors import KernelDensity
 
 import lit_node
 from lit_node.assimilation.corrector import POLICIES, SPREADINGS, Corrector
-from lit_node.assimilation.method import FREE, Method, Setting
+from lit_node.assimilation.method import FREE, Method
+from lit_node.assimilation.setting import Setting
 from lit_node.assimilation.sweep import expand
 from lit_node.evaluation import Evaluation
 from lit_node.outside import wrap

@@ -42,7 +42,7 @@ def test_a_login_with_no_network_trains_to_the_end_and_keeps_everything():
     assert found["config"]["code_version"] == own["code_version"]
     assert found["config"]["model"]["solver"] == "rk4"
     scores = found["summary"]
-    assert scores["val/mean_error"]["min"] == pytest.approx(own["val"]["mean_error"])
+    assert scores["best/val/mean_error"] == pytest.approx(own["val"]["mean_error"])
     assert scores["test/mean_error"] == pytest.approx(own["test"]["waves"]["mean_error"])
     (log,) = Path("run/wandb").glob("offline-run-*/*.wandb")
     assert f"model-{own['wandb_id']}".encode() in log.read_bytes()

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from lit_node.assimilation.method import Setting
 from lit_node.assimilation.policies import Policy
+from lit_node.assimilation.setting import Setting
 
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 # Sensor density grows as the variance to this power.

@@ -8,8 +8,8 @@ from torch import Tensor
 from lit_node.assimilation import policies, spreading
 from lit_node.assimilation.adaptive import Adaptive
 from lit_node.assimilation.enkf import EnsembleKalman
-from lit_node.assimilation.method import Setting
 from lit_node.assimilation.optimal import OptimalInterpolation
+from lit_node.assimilation.setting import Setting
 
 POLICIES: dict[str, type[policies.Policy]] = {
     "deim": policies.Deim,

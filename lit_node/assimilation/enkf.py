@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lit_node.assimilation.method import Setting
+from lit_node.assimilation.setting import Setting
 from lit_node.assimilation.spreading import Spreading
 
 # Of the channel's standard deviation: exact readings would make the analysis singular.

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 if TYPE_CHECKING:
-    from lit_node.assimilation.method import Setting
+    from lit_node.assimilation.setting import Setting
 
 # The variance that every point keeps, of a mean of one, so that none goes unwatched.
 _FLOOR = 0.005

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from lit_node.assimilation.corrector import Corrector
-from lit_node.assimilation.method import Method, Setting
+from lit_node.assimilation.method import Method
+from lit_node.assimilation.setting import Setting
 from lit_node.data.layout import Layout
 from lit_node.errors import require
 from lit_node.model import Model

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lit_node.assimilation.expected import NEWS
-from lit_node.assimilation.method import Setting
+from lit_node.assimilation.setting import Setting
 from lit_node.assimilation.spreading import Spreading
 from lit_node.data.geometry import bell
 

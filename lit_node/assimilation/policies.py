@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from lit_node.assimilation.method import Setting
+from lit_node.assimilation.setting import Setting
 from lit_node.deim.pod import SlidingPod
 from lit_node.deim.points import select_points
 

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from lit_node import __version__
-from lit_node.assimilation.method import FREE, Method, Setting
+from lit_node.assimilation.method import FREE, Method
+from lit_node.assimilation.setting import Setting
 from lit_node.data.trajectory import Case, fingerprint
 from lit_node.deim.windows import require_window_fits
 from lit_node.errors import require

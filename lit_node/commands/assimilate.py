@@ -8,7 +8,8 @@ import torch
 from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.loggers import WandbLogger
 
-from lit_node.assimilation.method import Method, Setting
+from lit_node.assimilation.method import Method
+from lit_node.assimilation.setting import Setting
 from lit_node.assimilation.sweep import Sweep, expand, grouped
 from lit_node.commands.trained import TrainedRun, logging_to
 from lit_node.data.trajectory import Case

@@ -12,7 +12,8 @@ from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lit_node.callbacks import Checkpoints, Report, StopOnSignal
-from lit_node.commands.parser import App, Arguments
+from lit_node.commands.arguments import Arguments
+from lit_node.commands.parser import App
 from lit_node.commands.trained import logging_to
 from lit_node.errors import require
 from lit_node.files import save_figure, write_text

@@ -14,8 +14,9 @@ from typing import Any
 import yaml
 from lightning.pytorch.cli import LightningArgumentParser
 
+from lit_node.commands.arguments import Arguments
 from lit_node.commands.fit import add_fit_options
-from lit_node.commands.parser import App, Arguments
+from lit_node.commands.parser import App
 from lit_node.errors import require
 from lit_node.files import write_text
 from lit_node.runs.checkpoint import find_checkpoint

@@ -1,13 +1,9 @@
 """The LightningCLI behind every command that takes a config."""
 
 import argparse
-import ctypes
-import json
-import logging
 import re
 import sys
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,66 +15,17 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 from lit_node.callbacks import Baselines, DeimDiagnostics, NudgedRollout, PhasePortraits
+from lit_node.commands.process import quieten, tune_process
 from lit_node.data.datamodule import DataModule
-from lit_node.errors import UserError, require
+from lit_node.errors import UserError
 from lit_node.explain.findings import ExplainSettings
 from lit_node.module import NeuralODE
-from lit_node.runs.config import find_config, read_yaml
 from lit_node.runs.strategy import Ddp
-from lit_node.runs.vetting import SECTIONS, vetted
+from lit_node.runs.vetting import SECTIONS
 from lit_node.runs.wandb import WandbSettings
 
 STORED_SECTIONS = ("seed_everything", *(name for name in SECTIONS if name != "trainer"))
 TRAINING_SECTIONS = ("trainer", "optimizer", "lr_scheduler")
-
-
-class Arguments:
-    """A command's options, with each --config found and read."""
-
-    def __init__(self, options: Sequence[str]) -> None:
-        self.options: list[str] = []
-        self.config_names: list[str] = []
-        for flag, value in _pairs(options):
-            if flag in ("--config", "-c") and value is not None:
-                path = find_config(value)
-                self.config_names.append(path.stem)
-                require(read_yaml(path), f"{path} holds no settings. Add some, or leave it out.")
-                value = str(path)
-            self.options += [flag] if value is None else [f"{flag}={value}"]
-
-    def value(self, flag: str) -> str | None:
-        given = [
-            option.partition("=")[2] for option in self.options if option.startswith(f"{flag}=")
-        ]
-        return given[-1] if given else None
-
-    @property
-    def only_prints(self) -> bool:
-        return any(re.match(r"-h$|--(\S+\.)?help|--print_config", each) for each in self.options)
-
-    def named(self) -> set[str]:
-        """Every dotted name that the user has typed, here or in a config."""
-        configs = [each.partition("=")[2] for each in self.options if each.startswith("--config=")]
-        texts = [*self.options, *(str(read_yaml(Path(path))) for path in configs)]
-        return set(re.findall(r"\w+(?:\.\w+)+", " ".join(texts)))
-
-    def after(self, stored: dict[str, Any]) -> list[str]:
-        """The options, with stored settings as the defaults that they override."""
-        return [f"--config={json.dumps(vetted(stored, self.named()))}", *self.options]
-
-
-def _pairs(options: Sequence[str]) -> Iterator[tuple[str, str | None]]:
-    """Join the options that are read before parsing to their values."""
-    remaining = iter(options)
-    for option in remaining:
-        flag, equals, value = option.partition("=")
-        if flag in ("--config", "-c", "--run_dir", "--ckpt_path", "--warm_start"):
-            yield (
-                flag.replace("-c", "--config") if flag == "-c" else flag,
-                (value if equals else next(remaining, None)),
-            )
-        else:
-            yield option, None
 
 
 class App(LightningCLI):
@@ -91,7 +38,7 @@ class App(LightningCLI):
         add_options: Callable[[LightningArgumentParser], None],
     ) -> None:
         self._add_options = add_options
-        _quieten()
+        quieten()
         tune_process()
         try:
             super().__init__(
@@ -189,28 +136,3 @@ def _shortened(message: str, command: str) -> str:
     text = " ".join(dict.fromkeys(lines))
     text = text if len(text) < 400 else f"{text[:300]} ... {text[-90:]}"
     return f"{text.rstrip('.')}. See `lit-node {command} --help`."
-
-
-def tune_process() -> None:
-    if sys.platform == "linux":
-        # glibc hands freed activations back to the kernel, and faults them in again at every call.
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**28)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
-
-
-def _quieten() -> None:
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    for message in (
-        "LightningCLI's args parameter",
-        ".*does not have many workers",
-        "The number of training batches",
-        ".*LeafSpec",
-        "The `srun` command is available",
-        "You're resuming from a checkpoint that ended",
-        r"Using `DistributedSampler` with the dataloaders",
-        ".*configure_optimizers` will be overridden",
-        r"Detected call of `lr_scheduler.step\(\)`",
-    ):
-        warnings.filterwarnings("ignore", message)

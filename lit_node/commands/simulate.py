@@ -4,7 +4,8 @@ from pathlib import Path
 
 from lightning.pytorch.cli import LightningArgumentParser
 
-from lit_node.commands.parser import App, Arguments
+from lit_node.commands.arguments import Arguments
+from lit_node.commands.parser import App
 from lit_node.data.writer import write_trajectories
 from lit_node.errors import require
 from lit_node.simulators.base import cache_folder

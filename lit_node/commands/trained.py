@@ -10,7 +10,8 @@ from typing import Any
 from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.loggers import Logger
 
-from lit_node.commands.parser import STORED_SECTIONS, App, Arguments
+from lit_node.commands.arguments import Arguments
+from lit_node.commands.parser import STORED_SECTIONS, App
 from lit_node.data.datamodule import DataModule
 from lit_node.errors import UserError, require
 from lit_node.model import Model

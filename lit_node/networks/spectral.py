@@ -170,21 +170,25 @@ class SpectralNetwork(Network):
         power = self.mixing.square() @ self.power
         filters = filters * (filters.square() * power).sum(-1, keepdim=True).rsqrt()
         gradients = gradients * (gradients.square() * power).sum((0, 2))[:, None].rsqrt()
-        operator = torch.einsum("cdw,ed->cew", self._operator(), self.whitening.inverse())
+        operator = torch.einsum("cdw,ed->cew", self._operator(), self._colouring())
         mixing = self.mixing[:, :, None]
         even = torch.cat([operator, filters[:, None] * mixing])
         return torch.cat([even + 0j, (gradients[:, :, None] * mixing).flatten(0, 1) * 1j])
 
+    def _colouring(self) -> Tensor:
+        # The plain inverse makes a GPU wait for its error check.
+        return torch.linalg.inv_ex(self.whitening)[0]
+
     def _operator(self) -> Tensor:
         """L, on the channels as they are: (channel, channel, wave)."""
-        power = self.whitening.inverse().square().T @ self.power
+        power = self._colouring().square().T @ self.power
         curvature = (self.operators[0].square() * power).sum(-1, keepdim=True).rsqrt()
         # A rate is often the small rest of large terms, so these weights count for more.
         return 4 * self.operator_weights @ self.operators * curvature
 
     def _quadratic_form(self) -> Tensor:
         channels, size = self.linear.shape
-        rows, columns = torch.triu_indices(size, size)
+        rows, columns = torch.triu_indices(size, size, device=self.bias.device)
         products = self.products.new_zeros(channels, size, size)
         products[:, rows, columns] = self.products
         if not self.symmetric:

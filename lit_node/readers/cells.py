@@ -5,6 +5,7 @@ import re
 import warnings
 import zipfile
 from collections import Counter
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +51,8 @@ def read_cells(path: Path) -> pd.DataFrame:
     names[0] = names[0].lstrip("#% ")
 
     body = {n: rows[n] for n in numbers[first:] if not rows[n][0].lstrip().startswith(("# ", "%"))}
-    table = pd.DataFrame(body.values(), list(body), dtype="str").apply(lambda c: c.str.strip())
+    columns = dict(enumerate(zip_longest(*body.values())))
+    table = pd.DataFrame(columns, list(body), dtype="str").apply(lambda c: c.str.strip())
     table = table.mask(table.apply(lambda column: column.str.lower().isin(_EMPTY)))
     extra = table.iloc[:, len(names) :].notna().any(axis=1)
     require(

@@ -1,6 +1,7 @@
 """Weights & Biases. It never prompts, and never holds a run up for long."""
 
 import hashlib
+import math
 import os
 import secrets
 from collections.abc import Iterator
@@ -14,8 +15,6 @@ from lightning.pytorch.loggers import WandbLogger
 import lit_node
 from lit_node.runs.folder import RunFolder, is_leader
 from lit_node.terminal import say
-
-_BEST = {"train/loss": "min", "val/mean_error": "min", "val/survived": "max"}
 
 
 @dataclass
@@ -74,13 +73,24 @@ def wandb_logger(
         yield None
         return
     run, failed = _start(settings, folder, config), True
-    for name, best in _BEST.items():
-        run.define_metric(name, step_metric="trainer/global_step", summary=f"{best},last")
+    run.define_metric("*", step_metric="trainer/global_step")
     try:
         yield WandbLogger(experiment=run)
         failed = False
     finally:
+        run.summary.update(_best_values(folder))
         run.finish(exit_code=int(failed))
+
+
+def _best_values(folder: RunFolder) -> dict[str, float]:
+    """From the folder, which unlike an offline run remembers the time before a restart."""
+    best: dict[str, float] = {}
+    for row in folder.metrics():
+        for name, value in row.items():
+            ranked = name == "train/loss" or (name.startswith("val/") and name.endswith("error"))
+            if ranked and value < best.get(f"best/{name}", math.inf):
+                best[f"best/{name}"] = value
+    return best
 
 
 def _start(settings: WandbSettings, folder: RunFolder, config: dict[str, Any]) -> Any:

@@ -10,7 +10,8 @@ import torch
 import lit_node
 from benchmarks import plain
 from benchmarks.timing import Bench, Row, app_of, in_turn, seconds
-from lit_node.assimilation.method import Method, Setting
+from lit_node.assimilation.method import Method
+from lit_node.assimilation.setting import Setting
 from lit_node.assimilation.sweep import Sweep
 from lit_node.dynamics import NeuralDynamics
 from lit_node.simulators import VortexMerger

@@ -1,0 +1,60 @@
+"""The options that must be read before the parser can be."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from lit_node.errors import require
+from lit_node.runs.config import find_config, read_yaml
+from lit_node.runs.vetting import vetted
+
+
+class Arguments:
+    """A command's options, with each --config found and read."""
+
+    def __init__(self, options: Sequence[str]) -> None:
+        self.options: list[str] = []
+        self.config_names: list[str] = []
+        for flag, value in _pairs(options):
+            if flag in ("--config", "-c") and value is not None:
+                path = find_config(value)
+                self.config_names.append(path.stem)
+                require(read_yaml(path), f"{path} holds no settings. Add some, or leave it out.")
+                value = str(path)
+            self.options += [flag] if value is None else [f"{flag}={value}"]
+
+    def value(self, flag: str) -> str | None:
+        given = [
+            option.partition("=")[2] for option in self.options if option.startswith(f"{flag}=")
+        ]
+        return given[-1] if given else None
+
+    @property
+    def only_prints(self) -> bool:
+        return any(re.match(r"-h$|--(\S+\.)?help|--print_config", each) for each in self.options)
+
+    def named(self) -> set[str]:
+        """Every dotted name that the user has typed, here or in a config."""
+        configs = [each.partition("=")[2] for each in self.options if each.startswith("--config=")]
+        texts = [*self.options, *(str(read_yaml(Path(path))) for path in configs)]
+        return set(re.findall(r"\w+(?:\.\w+)+", " ".join(texts)))
+
+    def after(self, stored: dict[str, Any]) -> list[str]:
+        """The options, with stored settings as the defaults that they override."""
+        return [f"--config={json.dumps(vetted(stored, self.named()))}", *self.options]
+
+
+def _pairs(options: Sequence[str]) -> Iterator[tuple[str, str | None]]:
+    """Join the options that are read before parsing to their values."""
+    remaining = iter(options)
+    for option in remaining:
+        flag, equals, value = option.partition("=")
+        if flag in ("--config", "-c", "--run_dir", "--ckpt_path", "--warm_start"):
+            yield (
+                flag.replace("-c", "--config") if flag == "-c" else flag,
+                (value if equals else next(remaining, None)),
+            )
+        else:
+            yield option, None
