@@ -157,7 +157,7 @@ def _vortex_claims() -> Iterator[tuple[str, str, Callable[[Results], Any], str]]
     yield (
         "Repeated runs hardly differ",
         "Deviation over mean of the late error",
-        lambda r: r["spread_all"],
+        lambda r: r["spread"],
         "< 0.05",
     )
 
@@ -213,24 +213,46 @@ def _step_claims() -> Iterator[tuple[str, str, Callable[[Results], Any], str]]:
     yield (
         "Repeated runs differ widely",
         "Deviation over mean of the late error",
-        lambda r: r["spread_all"],
+        lambda r: r["spread"],
         "> 0.05",
     )
 
 
-def _own_questions() -> Iterator[tuple[str, str, Callable[[Results], Any], str]]:
+def _round_off() -> Iterator[tuple[str, str, Callable[[Results], Any], str]]:
     yield (
-        "Ours: some DEIM modes are round-off",
-        "Share of the window's modes that are significant",
-        lambda r: r["significant"] / r["window"],
-        "< 1",
+        "Ours: most DEIM modes are round-off",
+        "Share that is significant",
+        lambda r: r["significant"],
+        "< 0.5",
     )
     yield (
-        "Ours: the spread comes from those",
-        "Spread with at most a third of the modes over that with all",
-        lambda r: r["spread_few"] / r["spread_all"],
+        "Ours: their points are arbitrary",
+        "Share of points that one ulp moves",
+        lambda r: r["moved"],
+        "> 0.3",
+    )
+    yield (
+        "Ours: the other points are not",
+        "The same, with significant modes alone",
+        lambda r: r["moved_significant"],
         "< 0.1",
     )
+    yield (
+        "Ours: repeated runs then differ widely",
+        "Deviation over mean of the late error",
+        lambda r: r["spread"],
+        "> 0.05",
+    )
+    yield (
+        "Ours: leaving those modes out cures it",
+        "That spread without them over with them",
+        lambda r: r["spread_significant"] / r["spread"],
+        "< 0.1",
+    )
+
+
+def _own_questions() -> Iterator[tuple[str, str, Callable[[Results], Any], str]]:
+    yield next(_round_off())
     yield (
         "Ours: adaptive beats them all",
         "Its error over the best of the paper's, RBF included",
@@ -245,6 +267,8 @@ def claims() -> Iterator[Claim]:
     for models, found in ("vortex", _vortex_claims()), ("step", _step_claims()):
         for text, *rest in (*found, *_own_questions()):
             yield Claim(f"{models.title()}. {text}", models, *rest)  # type: ignore[arg-type]
+    for text, *rest in _round_off():
+        yield Claim(f"Spectral network. {text}", "spectral", *rest)  # type: ignore[arg-type]
     field = "Relative error of the field, in the box around the data"
     yield Claim(
         "RC. The recipe reaches the paper's MSE", "rc_paper", "MSE", lambda r: r["mse"], "< 3.2e-4"

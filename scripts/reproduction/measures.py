@@ -1,5 +1,7 @@
 """What a claim needs and no command writes, for one trained model."""
 
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -34,33 +36,38 @@ def _repeatability(model: Model, case: Case, window: int, budget: int) -> dict[s
     """Ranked DEIM+KDE draws nothing at random, so repeats differ only by one unit in the last
     place of their first state: about what another machine's round-off would do."""
     truth, times = case.trajectory.states[:], case.trajectory.times
-    significant = max(
-        1,
-        min(
-            int(np.median([w.significant for w in _diagnosed(model, case, window).windows])), window
-        ),
-    )
-    found = {"significant": float(significant), "window": float(window)}
+    significant = int(np.median([w.significant for w in _diagnosed(model, case, window).windows]))
     signs = np.random.default_rng(0).choice([-np.inf, np.inf], (_REPEATS, *truth[0].shape))
     starts = np.nextafter(truth[0], signs.astype(truth.dtype))
-    for name, modes in ("all", window), ("few", min(significant, window // 3)):
-        runs = [
-            lit_node.assimilate(
-                model,
-                truth,
-                times,
-                start,
-                policy="deim_kde",
-                kde="ranked",
-                window=window,
-                modes=modes,
-                budget=budget,
-            )
-            for start in starts
-        ]
+    method: Any = {"policy": "deim_kde", "kde": "ranked", "window": window, "budget": budget}
+
+    @cache
+    def spread(modes: int) -> float:
+        runs = [lit_node.assimilate(model, truth, times, s, modes=modes, **method) for s in starts]
         late = [run.errors[len(times) // 2 :].mean() for run in runs]
-        found[f"spread_{name}"] = float(np.std(late, ddof=1) / np.mean(late))
-    return found
+        return float(np.std(late, ddof=1) / np.mean(late))
+
+    def moved(modes: int) -> float:
+        """The share of a free rollout's points that differ between two repeats."""
+        rates = (model.rhs(model.rollout(start, times[: 4 * window])) for start in starts[:2])
+        first, second = (lit_node.windowed_deim(each, window, window, modes) for each in rates)
+        pairs = zip(first, second, strict=True)
+        return float(np.mean([~np.isin(a.points, b.points) for a, b in pairs]))
+
+    return {
+        "significant": significant / window,
+        "spread": spread(window),
+        "spread_significant": spread(significant),
+        "moved": moved(window),
+        "moved_significant": moved(significant),
+    }
+
+
+def accurate_vortex(folder: Path) -> dict[str, float]:
+    """A model good enough for its windows to lose rank, on a flow that it needs correcting for."""
+    model, cases, _ = _opened(folder)
+    case = cases["asymmetric_re200"]
+    return _repeatability(model, replace(case, trajectory=case.trajectory.between(0, 400)), 32, 256)
 
 
 def vortex(folder: Path) -> dict[str, float]:

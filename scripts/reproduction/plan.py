@@ -13,6 +13,7 @@ from lit_node import cli
 from lit_node.files import write_json, write_text
 from lit_node.runs.config import find_config, read_yaml
 from lit_node.runs.folder import RunFolder
+from lit_node.simulators.vortex import CASES
 from reproduction import measures
 
 ODES = ("rc", "lotka_volterra", "chemical")
@@ -169,6 +170,11 @@ def chains(scale: Scale, folder: Path) -> Iterator[Chain]:
     for seed in range(scale.seeds["vortex"]):
         options = fit(scale.vortex, seed, *_TEST_ONLY)
         yield Chain(folder / f"vortex_{seed}", options, measures.vortex, _vortex(scale, seed))
+        # With no symmetry, whose exact ties round-off would also decide.
+        case = {"asymmetric_re200": CASES["asymmetric"] | {"reynolds": 200}}
+        tested = f"--data.simulator.cases={json.dumps(case)}", f"--data.simulator.test={[*case]}"
+        options = fit("vortex", seed, *tested, *_TEST_ONLY)
+        yield Chain(folder / f"spectral_{seed}", options, measures.accurate_vortex)
     for seed in range(scale.seeds["ode"]):
         yield from (recipe(name, seed) for name in ODES[1:])
         yield from (
