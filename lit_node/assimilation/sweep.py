@@ -87,15 +87,20 @@ class Sweep:
 
     def _run_case(self, case: Case, methods: Sequence[Method]) -> Iterator[Outcome]:
         files = self._files(case, methods)
-        pending = []
+        stored = {method for method, file in files.items() if file.exists()}
+        fresh = self._compute(case, [each for each in methods if each not in stored], files)
         for method in methods:
-            if method in files and files[method].exists():
-                with np.load(files[method]) as stored:
-                    curve = ErrorCurve(case.trajectory.times, stored["errors"], case.scored_from)
-                    yield Outcome(case, method, curve, float(stored["spread"]))
-            else:
-                pending.append(method)
-        for batch in self._batches(pending):
+            if method not in stored:
+                yield next(fresh)
+                continue
+            with np.load(files[method]) as kept:
+                curve = ErrorCurve(case.trajectory.times, kept["errors"], case.scored_from)
+                yield Outcome(case, method, curve, float(kept["spread"]))
+
+    def _compute(
+        self, case: Case, methods: Sequence[Method], files: Mapping[Method, Path]
+    ) -> Iterator[Outcome]:
+        for batch in self._batches(methods):
             named = {str(number): method for number, method in enumerate(batch)}
             evaluation = Evaluation(self.model, case, self.norm, named).run()
             for name, method in named.items():

@@ -58,6 +58,12 @@ class Portraits:
         low, extent = self.subject.bounds(self.view)
         return low[axis] - margin * extent[axis], low[axis] + (1 + margin) * extent[axis]
 
+    def _path_limits(self, axis: int) -> tuple[float, float]:
+        """With room for a model that strays, but never so much that the data is lost."""
+        paths = [model[:, axis] for _, _, model in self.paths]
+        values = np.concatenate([self._limits(axis), *paths]).clip(*self._limits(axis, 2))
+        return np.nanmin(values), np.nanmax(values)
+
     @styled
     def time_series(self) -> Figure:
         figure, grid = panels(len(self.labels), 1, (6.5, 1.6), sharex=True)
@@ -65,7 +71,7 @@ class Portraits:
             for times, data, model in self.paths:
                 axes.plot(times, data[:, axis], **_DATA)
                 axes.plot(times, model[:, axis], **_MODEL)
-            axes.set(ylabel=self.labels[axis], ylim=self._limits(axis))
+            axes.set(ylabel=self.labels[axis], ylim=self._path_limits(axis))
         axes.set_xlabel(plain(self.subject.layout.label("time")))
         figure.legend(
             axes.lines[:2], ["training data", "model"], loc="outside upper center", ncols=2
@@ -89,7 +95,7 @@ class Portraits:
                 axes.plot(*data[:1, group].T, ">", color="black")
             for letter, axis in zip("xyz", group, strict=False):
                 axes.set(
-                    **{f"{letter}label": self.labels[axis], f"{letter}lim": self._limits(axis)}
+                    **{f"{letter}label": self.labels[axis], f"{letter}lim": self._path_limits(axis)}
                 )
             if len(group) == 3:
                 axes.set_box_aspect(None, zoom=0.8)

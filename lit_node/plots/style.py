@@ -50,10 +50,16 @@ def panels(rows: int, columns: int, size: tuple[float, float], **shared: Any) ->
 
 def log_scale(axes: Any) -> None:
     """If anything can be shown so. Minor ticks and typeset powers would double the drawing time."""
-    if not any((np.asarray(line.get_ydata()) > 0).any() for line in axes.lines):
+    curves = [
+        np.asarray(line.get_ydata(), float)
+        for line in axes.lines
+        if line.get_transform() is axes.transData
+    ]
+    if not (floors := [np.percentile(y[y > 0], 1) for y in curves if (y > 0).any()]):
         return
     axes.set_yscale("log")
-    low, high = axes.get_ylim()
+    # One value near zero must not squash all the rest.
+    low, high = axes.set_ylim(bottom=max(axes.get_ylim()[0], min(floors) / 3))
     axes.yaxis.set_major_locator(
         LogLocator(subs=(1,) if high > 100 * low else (1, 2, 5) if high > 5 * low else "all")
     )

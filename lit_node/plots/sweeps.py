@@ -14,6 +14,8 @@ from lit_node.scores import Norm
 from lit_node.terminal import NORM_LABELS
 
 _MAX_CURVES = 20
+# Each keeps its colour from one figure to the next.
+_POLICIES = ("deim", "deim_kde", "adaptive", "random", "uniform", "top_rhs")
 
 
 @styled
@@ -23,7 +25,7 @@ def sweep_curves(groups: Mapping[str, Sequence[Outcome]], layout: Layout, norm: 
     shown = [label for label in groups if label == "free" or label in ranked[:_MAX_CURVES]]
     figure, ((axes,),) = panels(1, 1, (8, 4))
     policies = dict.fromkeys(groups[label][0].method.policy for label in shown if label != "free")
-    colours = dict(zip(policies, cycle(COLOURS))) | {"none": GREY}
+    colours = dict(zip(_POLICIES, COLOURS, strict=False)) | {"none": GREY}
     if len(policies) == 1:
         colours = dict(zip([label for label in shown if label != "free"], cycle(COLOURS)))
     dashes = {policy: cycle(["-", "--", ":", "-."]) for policy in [*policies, "none"]}

@@ -13,6 +13,7 @@ from lit_node.data.layout import Layout
 from lit_node.data.trajectory import Case, Splits, Trajectory
 from lit_node.errors import require, require_at_least
 from lit_node.simulators.base import Simulator
+from lit_node.terminal import DIMENSIONLESS
 
 _OTHER_STARTS = 2
 
@@ -78,7 +79,8 @@ class OdeSystem(Simulator):
             rhs, times[[0, -1]], starts.ravel(), "DOP853", times, rtol=1e-11, atol=1e-13
         )
         require(solved.success, "The system blows up from these initial states. Choose others.")
-        layout = Layout(Geometry.single_point(), self.names, self.input_names, self.units)
+        units = dict.fromkeys(("time", *self.names), DIMENSIONLESS) | self.units
+        layout = Layout(Geometry.single_point(), self.names, self.input_names, units)
         return [
             Trajectory(
                 f"{kind}_{number}",
