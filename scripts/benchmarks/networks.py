@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 from torchdiffeq import odeint
@@ -80,20 +79,19 @@ def _compiled(work: str, paper: Paper, theirs: Callable[[], Tensor]) -> Row:
     return Row(f"{work}, bf16 in a CUDA graph", "plain", *in_turn(step, theirs, warm_up=3))
 
 
-def _growth_in_memory(ours: bool) -> float:
-    """In GB, over one step in a fresh process."""
+def _peak_memory(ours: bool) -> float:
+    """In GB, of a fresh process that takes one step; its imports and data count too."""
     paper = Paper("vortex_paper", "cpu")
-    before = psutil.Process().memory_info().rss
     paper.step() if ours else _plain_cnn_step(paper)()
-    return (1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1e9
+    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
 
 
 def cnn(bench: Bench) -> Iterator[Row]:
     work = "Paper CNN, training step at L = 60"
     if bench.device == "cpu":
-        # First, since a child inherits this process's peak.
+        # A forked child would inherit this process's peak.
         with multiprocessing.get_context("forkserver").Pool(1, maxtasksperchild=1) as pool:
-            ours, other = pool.map(_growth_in_memory, [True, False], 1)
+            ours, other = pool.map(_peak_memory, [True, False], 1)
         yield Row(f"{work}, checkpointed: memory", "plain", [ours], [other], "GB")
     paper = Paper("vortex_paper", bench.device, "--model.checkpointing=false")
     yield from _steps(work, paper, theirs := _plain_cnn_step(paper), 3)

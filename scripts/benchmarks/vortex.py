@@ -73,7 +73,7 @@ def against_solver(bench: Bench) -> Iterator[Row]:
     start = trajectory.states[0].astype(np.float64)
 
     def at_largest_step(each: Model) -> tuple[float, Callable[[], Any]]:
-        for stride in (40, 25, 20, 16, 10, 8, 5, 4, 2, 1):
+        for stride in (100, 80, 50, 40, 25, 20, 16, 10, 8, 5, 4, 2, 1):
             stepper, truth = replace(each, solver=Solver("ssprk3")), trajectory.states[::stride]
             rollout = partial(stepper.rollout, start, trajectory.times[::stride])
             misses = torch.from_numpy(rollout() - truth).flatten(1).norm(dim=1).numpy()
