@@ -18,14 +18,17 @@ _CHECKS = 12
 
 @dataclass(frozen=True)
 class Settings:
-    """It predicts the change over `jump` snapshots, and trains on every `coarsening`th point."""
+    """It predicts the change over `jump` snapshots, and trains on every `coarsening`th point.
 
-    modes: int = 24
+    The defaults won on validation data, in a search that changed one setting at a time.
+    """
+
+    modes: int = 32
     width: int = 16
     layers: int = 3
-    jump: int = 25
+    jump: int = 10
     coarsening: int = 2
-    batch: int = 4
+    batch: int = 2
     learning_rate: float = 1e-2
 
 

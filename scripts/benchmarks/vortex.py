@@ -22,13 +22,13 @@ _SEEDS = (0, 1, 2)
 _ACCURATE = 0.003
 # Each is tried in turn on the best settings so far, and kept if validation improves.
 _FNO_TRIALS: list[dict[str, Any]] = [
-    {"jump": 50},
-    {"jump": 10},
-    {"modes": 32},
+    {"jump": 25},
+    {"jump": 5},
+    {"modes": 24},
     {"width": 24},
     {"layers": 4},
     {"learning_rate": 3e-2},
-    {"batch": 2},
+    {"batch": 4},
     {"coarsening": 1},
 ]
 
@@ -61,9 +61,7 @@ def against_fno(bench: Bench) -> Iterator[Row]:
         times.append((reached, needed))
     for name, (ours, theirs) in zip(_CASES, 100 * np.transpose(errors, (1, 2, 0)), strict=True):
         yield Row(f"Error on {name} after {budget:.0f} s of training", "FNO", ours, theirs, "%")
-    yield Row(
-        f"Time to the FNO's best validation error, about {goal:.2%}", "FNO", *np.transpose(times)
-    )
+    yield Row("Time to the FNO's best validation error", "FNO", *np.transpose(times))
 
 
 def against_solver(bench: Bench) -> Iterator[Row]:
