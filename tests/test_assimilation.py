@@ -80,20 +80,40 @@ def holed_layout():
     return grid_layout(12, 10, channels=2, mask=mask)
 
 
+def walled(model):
+    """Both channels are held along the first row, and one along the last."""
+    model.statistics.evolving[0] = model.statistics.evolving[-1, :, 1] = False
+    return model
+
+
 @pytest.mark.parametrize("policy", POLICIES)
 @given(
-    budget=st.integers(1, 210), seed=st.integers(0, 99), kde=st.sampled_from(["ranked", "sampled"])
+    budget=st.integers(1, 180), seed=st.integers(0, 99), kde=st.sampled_from(["ranked", "sampled"])
 )
-def test_exactly_the_budget_of_distinct_sensors_inside_the_domain(policy, budget, seed, kde):
+def test_exactly_the_budget_of_distinct_sensors_on_values_that_move(policy, budget, seed, kde):
     layout = holed_layout()
     method = Method(policy, budget=budget, window=4, seed=seed, kde=kde)
-    setting = Setting(method, model_of(None, layout))
+    setting = Setting(method, walled(model_of(None, layout)))
     chooser = POLICIES[policy](setting)
     for rate in setting.normal(6, 240) ** 7:
         chooser.see(rate)
     sensors = chooser.select()
     assert len(sensors) == len(sensors.unique()) == (4 if policy == "deim" else budget)
     assert layout.geometry.mask[sensors // 2].all()
+    assert setting.statistics.evolving.flatten()[sensors].all()
+
+
+@pytest.mark.parametrize("spreading", SPREADINGS)
+def test_a_reading_on_a_wall_changes_nothing(spreading):
+    def corrected(*sensors):
+        method = Method("adaptive", spreading, budget=3, members=4)
+        corrector = Corrector(Setting(method, walled(model_of(None, holed_layout()))))
+        corrector.see(torch.ones(240))
+        states = corrector.spreading.forecast(corrector.spreading.start(torch.zeros(240).double()))
+        return corrector.correct(states, torch.tensor(sensors), torch.ones(len(sensors)).double())
+
+    assert corrected(30, 45).mean(0)[30] > 0
+    torch.testing.assert_close(corrected(4, 30, 45), corrected(30, 45))
 
 
 def test_uniform_sensors_form_a_lattice():

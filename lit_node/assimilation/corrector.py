@@ -57,10 +57,12 @@ class Corrector:
             )
         if method.missing:
             readings[setting.uniform(len(sensors)) < method.missing] = torch.nan
-        heard = readings.isfinite()
-        return self.correct(states, sensors[heard], readings[heard])
+        return self.correct(states, sensors, readings)
 
     def correct(self, states: Tensor, sensors: Tensor, readings: Tensor) -> Tensor:
+        # A real sensor may sit on a wall, where the model holds the value.
+        heard = readings.isfinite() & self.setting.usable[sensors]
+        sensors, readings = sensors[heard], readings[heard]
         if not len(sensors):
             return states
         setting, corrected = self.setting, self.spreading.correct(states, sensors, readings)

@@ -1,7 +1,5 @@
 """Where the DEIM paper puts sensors (section 3.3). No policy sees the truth."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -65,17 +63,21 @@ class Uniform(Policy):
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
         geometry, channels = setting.geometry, setting.channels
-        inside = geometry.mask.nonzero()[:, 0]
+        usable = setting.usable.cpu().view(-1, channels)
+        inside = usable.any(1).nonzero()[:, 0]
         offsets = geometry.points[inside] - geometry.points[inside].mean(0)
         chosen = [offsets.square().sum(1).argmin()]
         nearest = torch.full((len(inside),), torch.inf, dtype=torch.float64)
-        for _ in range(math.ceil(setting.budget / channels) - 1):
+        placed = int(usable[inside[chosen[0]]].sum())
+        while placed < setting.budget:
             distances = geometry.squared_distances(inside[chosen[-1], None], inside)[0]
             nearest = torch.minimum(nearest, distances)
             nearest[chosen[-1]] = -1
             chosen.append(nearest.argmax())
-        pairs = inside[torch.stack(chosen)][:, None] * channels + torch.arange(channels)
-        self.sensors = pairs.flatten()[: setting.budget].to(setting.device)
+            placed += int(usable[inside[chosen[-1]]].sum())
+        points = inside[torch.stack(chosen)]
+        pairs = points[:, None] * channels + torch.arange(channels)
+        self.sensors = pairs[usable[points]][: setting.budget].to(setting.device)
 
     def select(self) -> Tensor:
         return self.sensors
