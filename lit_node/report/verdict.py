@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
+from lit_node.assimilation.method import PolicyName
 from lit_node.terminal import DIMENSIONLESS, NORM_LABELS, percent
 
 Results = Mapping[str, Mapping[str, Any]]
-_CORRECTED = ("deim", "deim_kde", "random", "uniform", "top_rhs", "adaptive")
 
 
 def error_of(result: Mapping[str, Any], method: str = "free") -> float:
@@ -113,7 +113,7 @@ def _failure(name: str, result: Mapping[str, Any]) -> str:
 
 
 def _sensors(name: str, result: Mapping[str, Any]) -> str:
-    errors = {each: error_of(result, each) for each in methods_of(result) if each in _CORRECTED}
+    errors = {k: error_of(result, k) for k in methods_of(result) if k in get_args(PolicyName)}
     if not errors:
         return "No corrected rollout was run. `assimilate` compares sensor policies."
     count = f"{result['sensors']} moving" if "sensors" in result else "Moving"

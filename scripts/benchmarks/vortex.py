@@ -1,5 +1,6 @@
 """The default vortex model beside an FNO, and beside the solver that made its data."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -74,7 +75,8 @@ def against_solver(bench: Bench) -> Iterator[Row]:
         for stride in (100, 80, 50, 40, 25, 20, 16, 10, 8, 5, 4, 2, 1):
             stepper, truth = replace(each, solver=Solver("ssprk3")), trajectory.states[::stride]
             rollout = partial(stepper.rollout, start, trajectory.times[::stride])
-            misses = torch.from_numpy(rollout() - truth).flatten(1).norm(dim=1).numpy()
+            with warnings.catch_warnings(action="ignore"):  # the longest steps blow up
+                misses = torch.from_numpy(rollout() - truth).flatten(1).norm(dim=1).numpy()
             if np.mean(misses / np.linalg.norm(truth.reshape(len(truth), -1), axis=1)) < _ACCURATE:
                 break
         return trajectory.times[stride], rollout
