@@ -37,8 +37,10 @@ class Dynamics(nn.Module):
         """A cheaper way to roll this one state out freely, if there is one."""
         return None
 
-    def state_rate(self, state: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
-        return self.decode_rate(self.rhs(self.encode(state), time, inputs))
+    def bound_state_rate(self) -> VectorField:
+        """`bind`, from states to their rates in the data's units."""
+        field = self.bind()
+        return lambda state, time, inputs: self.decode_rate(field(self.encode(state), time, inputs))
 
 
 class NeuralDynamics(Dynamics):

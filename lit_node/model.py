@@ -19,6 +19,8 @@ from lit_node.integrate import Solver, SolverError, VectorField
 _GROWTH_LIMIT = 1e6
 # Steps between two looks at whether a free rollout is worth going on with.
 _CHECKED = 64
+# Values in a batch of states. A network's activations take some hundred times their room.
+BATCH_VALUES = 2**18
 
 
 class Step(NamedTuple):
@@ -68,8 +70,13 @@ class Model:
         values = self.checked(state, batched=True)
         batch = self.statistics.fill(values.reshape(-1, *self.layout.shape))
         times = batch.new_full((len(batch),), float(time or 0), dtype=torch.float64)
+        known, size = self._inputs(inputs, len(batch)), max(1, BATCH_VALUES // self.layout.dof)
+        parts = (slice(start, start + size) for start in range(0, max(1, len(batch)), size))
         with torch.set_grad_enabled(isinstance(state, Tensor) and torch.is_grad_enabled()):
-            rates = self.dynamics.state_rate(batch, times, self._inputs(inputs, len(batch)))
+            rate = self.dynamics.bound_state_rate()
+            rates = torch.cat(
+                [rate(batch[at], times[at], None if known is None else known[at]) for at in parts]
+            )
         return like(state, self.masked(rates).reshape(values.shape).to(values.dtype))
 
     def rollout(self, state: Any, times: Any, inputs: Any = None) -> Any:

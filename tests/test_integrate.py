@@ -92,3 +92,15 @@ def test_central_rate_is_exact_for_a_quartic_at_uneven_times():
     times = torch.tensor([[1000, 1000.1, 1000.4, 1000.5, 1001.2]], dtype=torch.float64)
     rate = central_rate(((times - 1000) ** 4)[..., None], times)
     assert float(rate) == pytest.approx(4 * 0.4**3)
+
+
+def test_the_rates_of_many_states_are_found_a_few_at_a_time():
+    sizes = []
+
+    def squared(u):
+        sizes.append(len(u))
+        return u**2
+
+    states = np.random.default_rng(0).random((70, 100, 100, 1))
+    np.testing.assert_allclose(model_of(squared, grid_layout(100, 100)).rhs(states), states**2)
+    assert sizes == [26, 26, 18]

@@ -82,7 +82,9 @@ def model_round_off(model: Model, state: Tensor, time: Tensor, inputs: Tensor | 
     rounding = 0.3 * torch.finfo(statistics.rate_scale.dtype).eps * (state - statistics.mean)
     inputs = None if inputs is None else inputs.to(model.device)
     with torch.no_grad(), torch.autocast(model.device.type, enabled=False):
-        return _response(model.dynamics.state_rate, state, rounding, time.to(model.device), inputs)
+        return _response(
+            model.dynamics.bound_state_rate(), state, rounding, time.to(model.device), inputs
+        )
 
 
 def _response(

@@ -9,6 +9,8 @@ from lit_node.explain.view import Field
 
 _STARTS = 96
 _ITERATIONS = 60
+# A start that gains under 1% in this many iterations has found a minimum that is no root.
+_PATIENCE = 8
 # The search covers the data's box and this many ranges around it.
 _MARGIN = 1.5
 _LEVELS = 5
@@ -40,12 +42,17 @@ def roots(field: Field, starts: np.ndarray, typical: np.ndarray) -> np.ndarray:
     points, extent = starts.copy(), field.extent
     residuals, damping = field(points) / typical, np.full(len(points), 1e-3)
     enough = max(1e-11, 30 * field.precision)
+    jacobians, moved = np.zeros((*points.shape, len(extent))), np.ones(len(points), bool)
+    history = [np.full(len(points), np.inf)] * _PATIENCE
     for _ in range(_ITERATIONS):
-        sizes = np.linalg.norm(residuals, axis=1)
-        active = np.flatnonzero((sizes > enough) & (damping < 1e3))
+        history.append(sizes := np.linalg.norm(residuals, axis=1))
+        gaining = sizes < 0.99 * history[-1 - _PATIENCE]
+        active = np.flatnonzero((sizes > enough) & (damping < 1e3) & gaining)
         if not len(active):
             break
-        slopes = np.nan_to_num(field.jacobian(points[active])) * extent / typical[:, None]
+        if len(stale := active[moved[active]]):
+            jacobians[stale] = np.nan_to_num(field.jacobian(points[stale]))
+        slopes = jacobians[active] * extent / typical[:, None]
         normal = slopes.mT @ slopes
         ridge = damping[active] * np.trace(normal, axis1=1, axis2=2) + 1e-30
         normal += ridge[:, None, None] * np.eye(len(extent))
@@ -54,7 +61,7 @@ def roots(field: Field, starts: np.ndarray, typical: np.ndarray) -> np.ndarray:
             points[active] - steps / np.maximum(1, np.linalg.norm(steps, axis=1))[:, None] * extent
         )
         found = field(trials) / typical
-        better = np.linalg.norm(found, axis=1) < sizes[active]
+        better = moved[active] = np.linalg.norm(found, axis=1) < sizes[active]
         points[active[better]], residuals[active[better]] = trials[better], found[better]
         damping[active] = np.maximum(damping[active] * np.where(better, 0.1, 30), 1e-13)
     return points[np.linalg.norm(residuals, axis=1) < max(1e-7, 1e3 * field.precision)]

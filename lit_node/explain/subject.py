@@ -20,6 +20,8 @@ from lit_node.model import Model
 # Up to this many values are analysed as they are; a larger state, in the plots' coordinates.
 SMALL = 64
 _PLOTTED = 5
+# Snapshots of a trajectory that are rolled out, for plots and for constraints.
+ROLLED = 20_000
 # Of the data's range along each coordinate.
 _NEAR = 0.1
 
@@ -34,7 +36,8 @@ class Subject:
     ) -> None:
         if getattr(model.dynamics, "hidden", 0):
             model, trajectories = uncovered(model, trajectories)
-        self.layout, self.trajectories, self.first = model.layout, trajectories, trajectories[0]
+        self.layout, self.trajectories = model.layout, trajectories
+        self.first = trajectories[0].between(0, ROLLED)
         self.is_small, self.is_learned = (
             self.layout.dof <= SMALL,
             isinstance(model.dynamics, NeuralDynamics),
@@ -84,12 +87,8 @@ class Subject:
 
     @cached_property
     def _model_rate(self) -> VectorField:
-        dynamics = self.model.dynamics
         with torch.no_grad():
-            bound = dynamics.bind()
-        return lambda state, t, inputs: dynamics.decode_rate(
-            bound(dynamics.encode(state), t, inputs)
-        )
+            return self.model.dynamics.bound_state_rate()
 
     def is_near_data(self, view: View, coordinates: np.ndarray) -> np.ndarray:
         extent = self.bounds(view)[1]

@@ -9,8 +9,7 @@ import torch
 from lit_node.data.layout import Layout
 from lit_node.errors import require
 from lit_node.integrate import VectorField
-
-_BATCH_VALUES = 2**18
+from lit_node.model import BATCH_VALUES
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,7 @@ class Field:
     @torch.no_grad()
     def __call__(self, coordinates: np.ndarray) -> np.ndarray:
         flat, rates = np.reshape(coordinates, (-1, len(self.extent))), []
-        size = max(1, _BATCH_VALUES // self.layout.dof)
+        size = max(1, BATCH_VALUES // self.layout.dof)
         for start in range(0, len(flat), size):
             states = torch.from_numpy(self.view.lift(flat[start : start + size]))
             times = torch.full((len(states),), self.time, dtype=torch.float64)

@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 
 from lit_node.explain.equilibria import Equilibrium
 from lit_node.explain.findings import ExplainSettings
-from lit_node.explain.subject import Subject
+from lit_node.explain.subject import ROLLED, Subject
 from lit_node.explain.view import Field
 from lit_node.plots.style import COLOURS, GREY, panels, plain, styled
 
@@ -45,13 +45,10 @@ class Portraits:
     def paths(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """The times, the data and the model's rollout of the first few trajectories."""
         subject, view = self.subject, self.view
+        shown = subject.trajectories[: _TRAJECTORIES if subject.is_small else 1]
         return [
-            (
-                each.times,
-                subject.observed(view, each),
-                subject.rollout(view, each),
-            )
-            for each in subject.trajectories[: _TRAJECTORIES if subject.is_small else 1]
+            (part.times, subject.observed(view, part), subject.rollout(view, part))
+            for part in (each.between(0, ROLLED) for each in shown)
         ]
 
     def _limits(self, axis: int, margin: float = 0.15) -> tuple[float, float]:

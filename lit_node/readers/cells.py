@@ -143,7 +143,14 @@ def looks_like_dates(column: pd.Series) -> bool:
     return bool(column.dropna().head(1000).str.match(_DATE).mean() >= 0.5)
 
 
+def _parsed(cells: pd.Series) -> np.ndarray:
+    return pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
+
+
 def to_numbers(column: pd.Series, table: pd.DataFrame, path: Path) -> np.ndarray:
+    values = _parsed(column)
+    if np.isfinite(values).sum() == column.count():
+        return values
     cells = column.str.replace("\u2212", "-")
     commas = cells[cells.str.contains(",", na=False)]
     if len(commas):
@@ -157,7 +164,7 @@ def to_numbers(column: pd.Series, table: pd.DataFrame, path: Path) -> np.ndarray
             "the comma may be decimal or group thousands. Save it without thousands separators.",
         )
         cells = cells.str.replace(",", ".")
-    values = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
+    values = _parsed(cells)
     bad = column[column.notna() & ~np.isfinite(values)]
     if len(bad):
         raise UserError(

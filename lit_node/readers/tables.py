@@ -33,12 +33,10 @@ def find_column(table: pd.DataFrame, given: str, option: str, path: Path) -> str
 
 
 def _is_counter(column: pd.Series) -> bool:
+    if not _COUNTER.fullmatch(str(column.name)):
+        return False
     numbers = pd.to_numeric(column, errors="coerce").sort_values()
-    return bool(
-        _COUNTER.fullmatch(str(column.name))
-        and numbers.min() in (0, 1)
-        and (numbers.diff()[1:] == 1).all()
-    )
+    return bool(numbers.min() in (0, 1) and (numbers.diff()[1:] == 1).all())
 
 
 def find_time(table: pd.DataFrame, given: str | None, path: Path) -> str:
