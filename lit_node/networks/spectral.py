@@ -1,6 +1,7 @@
 """The default network for grids."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,9 @@ from lit_node.data.statistics import Statistics
 from lit_node.errors import UserError, require, require_at_least
 from lit_node.integrate import VectorField
 from lit_node.networks.base import Network, Sample
+
+# The features of this many points fit a CPU's cache, so a large state is worked in such pieces.
+_CACHED_POINTS = 2**14
 
 
 class SpectralNetwork(Network):
@@ -206,29 +210,40 @@ class SpectralNetwork(Network):
         form, linear = form.flatten(0, 1), linear.reshape(-1, 1)
         crop = (..., *(slice(n) for n in self.shape))
 
-        def field(state: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
-            fields = (state @ self.whitening if channels > 1 else state).movedim(-1, 1)
-            spectrum = self._spectrum(fields * self.domain if self.masked else fields)
+        def filtered(spectrum: Tensor, symbols: Tensor) -> Tensor:
             mixed = symbols[:, 0] * spectrum[:, :1]
             for channel in range(1, channels):
                 mixed = mixed + symbols[:, channel] * spectrum[:, channel, None]
             mixed = mixed.unflatten(2, self.spectrum_shape)
-            filtered = torch.fft.irfftn(mixed, self.sizes, self.axes)[crop].flatten(2)
+            return torch.fft.irfftn(mixed, self.sizes, self.axes)[crop].flatten(2)
+
+        def combined(values: Tensor, *groups: Tensor) -> Tensor:
+            operated, others = _joined(groups, 1).split([channels, features - values.shape[1]], 1)
+            z, batch = torch.cat([values, others], 1), len(values)
+            weighted = torch.baddbmm(linear, form.expand(batch, -1, -1), z)
+            rate = (weighted.unflatten(1, (channels, features)) * z[:, None]).sum(2)
+            rate = rate + operated + self.bias
+            if not self.hidden:
+                return rate
+            weight = self.hidden_weight.expand(batch, -1, -1)
+            gate, value = torch.baddbmm(self.hidden_bias, weight, values).chunk(2, 1)
+            hidden = nn.functional.silu(gate) * value
+            return torch.baddbmm(rate, self.output_weight.expand(batch, -1, -1), hidden)
+
+        def field(state: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
+            fields = (state @ self.whitening if channels > 1 else state).movedim(-1, 1)
+            spectrum = self._spectrum(fields * self.domain if self.masked else fields)
             values = fields.flatten(2)
             if inputs is not None:
                 known = ((inputs - self.input_mean) / self.input_scale).to(values.dtype)
                 values = torch.cat([values, known[..., None].expand(-1, -1, values.shape[2])], 1)
-            operated, filtered = filtered.split([channels, features - values.shape[1]], 1)
-            z = torch.cat([values, filtered], 1)
-            batch = len(z)
-            weighted = torch.baddbmm(linear, form.expand(batch, -1, -1), z)
-            rate = (weighted.unflatten(1, (channels, features)) * z[:, None]).sum(2)
-            rate = rate + operated + self.bias
-            if self.hidden:
-                weight = self.hidden_weight.expand(batch, -1, -1)
-                gate, value = torch.baddbmm(self.hidden_bias, weight, values).chunk(2, 1)
-                hidden = nn.functional.silu(gate) * value
-                rate = torch.baddbmm(rate, self.output_weight.expand(batch, -1, -1), hidden)
+            pieces = len(values) * values.shape[2] // _CACHED_POINTS if state.is_cpu else 0
+            if pieces < 4 or torch.is_grad_enabled():
+                rate = combined(values, filtered(spectrum, symbols))
+            else:
+                groups = [values, *(filtered(spectrum, part) for part in symbols.chunk(pieces))]
+                parts = zip(*(group.chunk(pieces, 2) for group in groups), strict=True)
+                rate = torch.cat([combined(*part) for part in parts], 2)
             return rate.unflatten(2, self.shape).movedim(1, -1)
 
         return field
@@ -246,3 +261,7 @@ class SpectralNetwork(Network):
         return (self.sparsity + self.doubt) * (
             (sizes.square() + 1e-6).sqrt().sum() + 40 * growth.sum()
         )
+
+
+def _joined(parts: Sequence[Tensor], axis: int) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts), axis)

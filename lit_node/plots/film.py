@@ -61,9 +61,9 @@ class Film:
                 artist.remove()
             images.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
         with replacing(file) as draft:
-            images[0].save(
-                draft, append_images=images[1:], save_all=True, duration=_MILLISECONDS, method=0
-            )
+            # At a lower quality, blocks that change little are kept, and fields look coarse.
+            encoding: Any = {"duration": _MILLISECONDS, "method": 0, "quality": 95}
+            images[0].save(draft, append_images=images[1:], save_all=True, **encoding)
 
     @styled
     def _frame(self, names: list[str], scale: dict[str, Any]) -> Figure:
