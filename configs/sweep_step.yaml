@@ -12,8 +12,8 @@ methods:
   - {policy: random, spreading: none, gain: 10.0}
   - {policy: random, spreading: rbf, gain: 3.0, ridge: 0.1}
   - {policy: uniform, spreading: none, gain: 10.0}
-  - {policy: uniform, spreading: rbf, gain: 1.0, width: 0.35, ridge: 1.0}
+  - {policy: uniform, spreading: rbf, gain: 0.3, ridge: 0.01}
   - {policy: top_rhs, spreading: none, gain: 10.0}
   - {policy: top_rhs, spreading: rbf, gain: 0.3, width: 0.5, ridge: 1.0}
-  - {policy: uniform, spreading: enkf, width: 0.35, model_noise: 0.03, inflation: 1.0}
+  - {policy: uniform, spreading: enkf, width: 0.15, model_noise: 0.03, inflation: 1.0}
   - {policy: adaptive}

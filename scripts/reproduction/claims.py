@@ -65,8 +65,8 @@ class Claim:
         side, limit = self.bound.split()
         kept = values < float(limit) if side == "<" else values > float(limit)
         parts = (
-            f"{each.mean():.2g}"
-            + (f" ({each.min():.2g} to {each.max():.2g})" if len(runs) > 1 else "")
+            f"{each.mean():.3g}"
+            + (f" ({each.min():.3g} to {each.max():.3g})" if len(runs) > 1 else "")
             for each in values.T
         )
         verdict = (
