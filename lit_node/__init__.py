@@ -7,7 +7,7 @@ from typing import Any
 # In a conda environment, pip's torch would load a C++ library that is too old for SciPy.
 import numpy  # noqa: F401
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # In a checkout, callbacks/ and configs/ lie beside the package; a wheel has them inside it.
 if not (Path(__file__).parent / "configs").is_dir():
