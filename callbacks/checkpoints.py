@@ -49,10 +49,10 @@ class Checkpoints(Checkpoint):
         error = float(metrics.get("val/mean_error", math.inf))
         rank = [-float(metrics.get("val/survived", 0)), math.inf if math.isnan(error) else error]
         # With no validation yet, the latest epoch is the best there is.
-        # A score from a handful of values is rough, so an early epoch must win clearly.
+        # Of many rough scores the lowest is luck, so from a few values it must win by far.
         cases = pl_module.data.val_cases
         values = sum(len(c.trajectory) - c.scored_from for c in cases) * pl_module.layout.dof
-        lenient = [rank[0], rank[1] / (1 + values**-0.5 if values < 100 else 1)]
+        lenient = [rank[0], rank[1] / (1 + 4 / values**0.5 if values < 100 else 1)]
         if self.best is None or lenient < self.best or "val/mean_error" not in metrics:
             self.best = min(rank, self.best or rank)
             trainer.save_checkpoint(folder.best, weights_only=False)

@@ -31,6 +31,8 @@ from lit_node.runs import checkpoint as checkpoints
 from lit_node.scores import mean_scores
 
 _STENCIL = 5
+# Intervals. An untrained model can follow a segment this long without blowing up.
+_SHORT = 16
 _WARM_UP_STEPS = 50
 # Of the change between snapshots. Differences of noisier data teach a wrong field.
 _NOISY = 0.05
@@ -54,7 +56,8 @@ class NeuralODE(lightning.LightningModule):
             takes four fifths of them, or four at most for noisy data.
         rollout_length: Intervals per training segment, after that. null takes as many as the
             change needs to stand out from the noise.
-        ramp_epochs: Epochs over which the length grows from 1 to rollout_length.
+        ramp_epochs: Epochs over which the length grows from 1 to rollout_length. null takes two
+            for hidden states or over 16 intervals, else none: short segments overfit noisy data.
         loss: mse is the paper's mean squared error. rmse is the root of that, per elapsed time
             and with the network's side loss; it keeps pulling as the error gets small.
         optimizer: soap is Adam in the gradients' eigenbasis.
@@ -82,7 +85,7 @@ class NeuralODE(lightning.LightningModule):
         checkpointing: bool = False,
         derivative_epochs: int | None = 8,
         rollout_length: int | None = 1,
-        ramp_epochs: int = 0,
+        ramp_epochs: int | None = 0,
         loss: Literal["mse", "rmse"] = "rmse",
         optimizer: Literal["soap", "adam"] = "soap",
         learning_rate: float = 2e-2,
@@ -200,7 +203,7 @@ class NeuralODE(lightning.LightningModule):
         self._set_step(float(self.dynamics.statistics.interval))
         longest = int(data.segments.lengths.max()) - 1
         # Long enough for the change to stand far above the noise.
-        needed = min(round(50 * self.dynamics.statistics.noise), longest // 2, 16)
+        needed = min(round(50 * self.dynamics.statistics.noise), longest // 2, _SHORT)
         self.intervals = self.rollout_length or max(
             1, min(longest, 500) if self.hidden_states else needed
         )
@@ -233,9 +236,9 @@ class NeuralODE(lightning.LightningModule):
         epoch = self.current_epoch - self.derivative_epochs
         if epoch < 0:
             return min(_STENCIL, int(self.data.segments.lengths.max()))
-        return 1 + round(
-            self.intervals ** min(1, epoch / self.ramp_epochs if self.ramp_epochs else 1)
-        )
+        long = self.intervals > _SHORT or self.hidden_states > 0
+        ramp = 2 * long if self.ramp_epochs is None else self.ramp_epochs
+        return 1 + round(self.intervals ** min(1, epoch / ramp if ramp else 1))
 
     def on_train_epoch_start(self) -> None:
         if self.current_epoch >= self.derivative_epochs and not self.substeps:
