@@ -1,6 +1,7 @@
 """The command line. It imports a command only when asked for it, so help and typos are quick."""
 
 import difflib
+import errno
 import gc
 import sys
 from collections.abc import Sequence
@@ -60,7 +61,9 @@ def main() -> None:
     try:
         run(sys.argv[1:])
     except (UserError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        remedy = ". Free some room, and run the same command again." * full
+        print(f"error: {error}{remedy}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)

@@ -1,5 +1,6 @@
 """`fit`: train, or go on training, then test the best checkpoint."""
 
+import re
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -53,13 +54,18 @@ def fit(options: list[str]) -> None:
     app.config_init["nudging"].check(app.model.model)
     if (source := app.config["warm_start"]) and not (folder and folder.last.exists()):
         app.model.start_from(checkpoints.load(source, [app.model.network_class]))
-    folder = folder or RunFolder.new(next(iter(arguments.config_names), "run"))
+    folder = folder or RunFolder.new(next(iter(arguments.config_names), _stem(source)))
     with folder.locked() if is_leader() else nullcontext():
         try:
             _train_and_test(app, folder)
         except SIGTERMException:
             # Lightning would exit with 0, which a scheduler takes for success.
             sys.exit(143)
+
+
+def _stem(warm_start: str | None) -> str:
+    """A run that starts from runs/rc_1 is another rc."""
+    return re.sub(r"_\d+$", "", Path(warm_start or "").stem) or "run"
 
 
 def _with_stored_config(arguments: Arguments, folder: RunFolder | None) -> list[str]:
