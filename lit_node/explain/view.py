@@ -26,14 +26,16 @@ class View:
     def project(self, states: np.ndarray) -> np.ndarray:
         """(sample, coordinate) from (sample, *space, channel)."""
         offsets = np.reshape(states, (len(states), -1)) - self.centre
-        return (
-            self.origin
-            + np.where(np.isnan(offsets).all(1, keepdims=True), np.nan, np.nan_to_num(offsets))
-            @ self.reading
-        )
+        known = np.where(np.isnan(offsets).all(1, keepdims=True), np.nan, np.nan_to_num(offsets))
+        return self.origin + _product(known, self.reading)
 
     def lift(self, coordinates: np.ndarray) -> np.ndarray:
-        return self.centre + (coordinates - self.origin) @ self.lifting
+        return self.centre + _product(coordinates - self.origin, self.lifting)
+
+
+def _product(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """By torch. NumPy's threads would go on spinning, and hold up the network's next call."""
+    return (torch.from_numpy(first).double() @ torch.from_numpy(second).double()).numpy()
 
 
 def whole(layout: Layout) -> View:
@@ -111,7 +113,7 @@ class Field:
                 None if self.inputs is None else torch.tensor(self.inputs).expand(len(states), -1)
             )
             rate = self.function(states.reshape(-1, *self.layout.shape), times, inputs)
-            rates.append(rate.reshape(len(states), -1).numpy() @ self.view.reading)
+            rates.append(_product(rate.reshape(len(states), -1).numpy(), self.view.reading))
         return np.concatenate(rates).reshape(np.shape(coordinates))
 
     def jacobian(self, coordinates: np.ndarray) -> np.ndarray:
