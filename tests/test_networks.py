@@ -80,11 +80,8 @@ def test_soap_beats_adam_on_ill_conditioned_least_squares(outputs):
 
 
 def test_a_large_state_gives_the_same_rates_in_pieces():
-    torch.manual_seed(0)
-    network, states = SpectralNetwork(), torch.randn(2, 211, 199, 2)
-    network.build(grid_layout(211, 199, channels=2, periodic=False))
-    for parameter in network.parameters():
-        parameter.data += 0.01 * torch.randn_like(parameter)
-    whole = network(states, None, None)
+    layout = grid_layout(211, 199, channels=2, periodic=False)
+    forward, states = random_network(SpectralNetwork(), layout)
+    whole = forward(states)
     with torch.no_grad():
-        torch.testing.assert_close(network(states, None, None), whole)
+        torch.testing.assert_close(forward(states), whole)

@@ -1,7 +1,6 @@
 """The default network for grids."""
 
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -217,8 +216,8 @@ class SpectralNetwork(Network):
             mixed = mixed.unflatten(2, self.spectrum_shape)
             return torch.fft.irfftn(mixed, self.sizes, self.axes)[crop].flatten(2)
 
-        def combined(values: Tensor, *groups: Tensor) -> Tensor:
-            operated, others = _joined(groups, 1).split([channels, features - values.shape[1]], 1)
+        def combined(values: Tensor, copies: Tensor) -> Tensor:
+            operated, others = copies.split([channels, features - values.shape[1]], 1)
             z, batch = torch.cat([values, others], 1), len(values)
             weighted = torch.baddbmm(linear, form.expand(batch, -1, -1), z)
             rate = (weighted.unflatten(1, (channels, features)) * z[:, None]).sum(2)
@@ -243,7 +242,7 @@ class SpectralNetwork(Network):
             else:
                 groups = [values, *(filtered(spectrum, part) for part in symbols.chunk(pieces))]
                 parts = zip(*(group.chunk(pieces, 2) for group in groups), strict=True)
-                rate = torch.cat([combined(*part) for part in parts], 2)
+                rate = torch.cat([combined(own, torch.cat(rest, 1)) for own, *rest in parts], 2)
             return rate.unflatten(2, self.shape).movedim(1, -1)
 
         return field
@@ -261,7 +260,3 @@ class SpectralNetwork(Network):
         return (self.sparsity + self.doubt) * (
             (sizes.square() + 1e-6).sqrt().sum() + 40 * growth.sum()
         )
-
-
-def _joined(parts: Sequence[Tensor], axis: int) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(list(parts), axis)
