@@ -7,12 +7,12 @@ from typing import Any
 from lightning import Callback, Trainer
 from matplotlib.figure import Figure
 
-from lit_node.data.datamodule import NO_CASE
-from lit_node.evaluation import Evaluation
-from lit_node.files import save_figure
-from lit_node.ranks import all_items
+from lit_node.evaluation.evaluation import Evaluation
 from lit_node.runs.folder import RunFolder
-from lit_node.runs.loggers import log_figure
+from lit_node.support.files import save_figure
+from lit_node.support.ranks import all_items
+from lit_node.training.datamodule import NO_CASE
+from lit_node.training.loggers import log_figure
 
 # Figures are drawn for this many cases; scores cover them all.
 _DRAWN = {"val": 1, "test": 8}

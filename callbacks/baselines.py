@@ -6,16 +6,16 @@ from typing import Any
 from lightning import Trainer
 
 from lit_node.assimilation.method import FREE
-from lit_node.baselines import LastPeriod, MeanFlow
 from lit_node.data.trajectory import sample_states
-from lit_node.deim.rom import PodDeim, PodGalerkin
-from lit_node.dynamics import Dynamics
-from lit_node.errors import require_at_least
-from lit_node.evaluation import Evaluation
-from lit_node.integrate import Solver
-from lit_node.model import Model
+from lit_node.evaluation.baselines import LastPeriod, MeanFlow
+from lit_node.evaluation.evaluation import Evaluation
+from lit_node.evaluation.rom import PodDeim, PodGalerkin
+from lit_node.model.dynamics import Dynamics
+from lit_node.model.model import Model
+from lit_node.numerics.integrate import Solver
 from lit_node.simulators import VortexMerger
 from lit_node.simulators.step import StepData
+from lit_node.support.errors import require_at_least
 
 from .base import CaseCallback
 

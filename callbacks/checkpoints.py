@@ -11,9 +11,9 @@ from lightning import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from lit_node.files import write_durably
+from lit_node.evaluation.trust import calibrate
 from lit_node.runs.checkpoint import KEY, read_checkpoint, restore
-from lit_node.trust import calibrate
+from lit_node.support.files import write_durably
 
 from .base import run_folder
 

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from lit_node.deim.diagnosis import Diagnosis
-from lit_node.deim.points import Selection
-from lit_node.deim.windows import DeimSettings, require_window_fits
-from lit_node.errors import require_at_least
-from lit_node.evaluation import Evaluation
+from lit_node.evaluation.diagnosis import Diagnosis
+from lit_node.evaluation.evaluation import Evaluation
+from lit_node.numerics.points import Selection
+from lit_node.numerics.windows import DeimSettings, require_window_fits
 from lit_node.plots.curves import case_title, deim_scores
 from lit_node.plots.fields import point_trajectories
+from lit_node.support.errors import require_at_least
 
 from .base import CaseCallback
 

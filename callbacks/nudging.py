@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from lit_node.assimilation.method import Method, PolicyName, SpreadingName
 from lit_node.assimilation.setting import Setting
-from lit_node.evaluation import Evaluation
-from lit_node.model import Model
+from lit_node.evaluation.evaluation import Evaluation
+from lit_node.model.model import Model
 
 from .base import CaseCallback
 

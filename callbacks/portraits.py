@@ -4,14 +4,14 @@ from typing import Any
 
 from lightning import Callback, Trainer
 
+from lit_node.api.explain import save_findings
 from lit_node.explain.equilibria import find_equilibria
 from lit_node.explain.findings import ExplainSettings, analyse
 from lit_node.explain.subject import SMALL, Subject
-from lit_node.explanation import save_findings
-from lit_node.files import save_figure
 from lit_node.plots.portraits import Portraits
-from lit_node.runs.loggers import log_figure
-from lit_node.terminal import say
+from lit_node.support.files import save_figure
+from lit_node.support.terminal import say
+from lit_node.training.loggers import log_figure
 
 from .base import run_folder
 

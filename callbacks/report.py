@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 from lightning import Trainer
 
-from lit_node.deim.diagnosis import Diagnosis
-from lit_node.evaluation import Evaluation
-from lit_node.files import write_table
+from lit_node.evaluation.diagnosis import Diagnosis
+from lit_node.evaluation.evaluation import Evaluation
+from lit_node.evaluation.scores import mean_scores
+from lit_node.evaluation.trust import Signs
+from lit_node.evaluation.watchers import Probe, Snapshots
 from lit_node.plots.curves import case_title, error_curves, probe_series
 from lit_node.plots.fields import comparison
 from lit_node.plots.film import Film
-from lit_node.ranks import all_items
 from lit_node.report.verdict import score_table, unseen, worst_case
-from lit_node.runs.loggers import MetricsFile, logged_step
-from lit_node.scores import mean_scores
-from lit_node.terminal import NORM_LABELS, percent, print_table, say
-from lit_node.trust import Signs
-from lit_node.watchers import Probe, Snapshots
+from lit_node.support.files import write_table
+from lit_node.support.ranks import all_items
+from lit_node.support.terminal import NORM_LABELS, percent, print_table, say
+from lit_node.training.loggers import MetricsFile, logged_step
 
 from .base import CaseCallback, run_folder
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from lightning import Callback, Trainer
 
-from lit_node.ranks import all_rows
-from lit_node.terminal import say
+from lit_node.support.ranks import all_rows
+from lit_node.support.terminal import say
 
 from .base import run_folder
 

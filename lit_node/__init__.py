@@ -15,17 +15,17 @@ if not (Path(__file__).parent / "configs").is_dir():
 
 # Imported on first use, so that `--help` does not wait for torch.
 _PUBLIC = {
-    "DataModule": "data.datamodule",
+    "DataModule": "training.datamodule",
     "Grid": "data.geometry",
-    "NeuralODE": "module",
-    "UserError": "errors",
-    "assimilate": "assimilation.function",
-    "deim_points": "deim.points",
-    "diagnose": "deim.function",
-    "explain_model": "explanation",
+    "NeuralODE": "training.module",
+    "UserError": "support.errors",
+    "assimilate": "api.assimilate",
+    "deim_points": "numerics.points",
+    "diagnose": "api.diagnose",
+    "explain_model": "api.explain",
     "load": "runs.checkpoint",
     "read": "readers",
-    "windowed_deim": "deim.windows",
+    "windowed_deim": "numerics.windows",
 }
 __all__ = list(_PUBLIC)
 

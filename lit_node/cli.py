@@ -9,7 +9,7 @@ from importlib import import_module
 from types import ModuleType
 
 from lit_node import __version__
-from lit_node.errors import UserError
+from lit_node.support.errors import UserError
 
 COMMANDS = {
     "fit": "Train, then test the best checkpoint:  fit --config vortex.yaml [--run_dir DIR]",

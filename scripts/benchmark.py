@@ -10,9 +10,9 @@ from benchmarks.timing import Bench
 from jsonargparse import auto_cli
 
 from lit_node.commands.process import tune_process
-from lit_node.errors import require
-from lit_node.files import write_table
-from lit_node.terminal import print_table
+from lit_node.support.errors import require
+from lit_node.support.files import write_table
+from lit_node.support.terminal import print_table
 
 ROWS = {
     "fno": vortex.against_fno,

@@ -13,13 +13,13 @@ from sklearn.metrics import roc_auc_score
 
 import lit_node
 from lit_node.assimilation.method import FREE
-from lit_node.deim.diagnosis import Diagnosis
-from lit_node.deim.windows import DeimSettings
-from lit_node.evaluation import Evaluation
+from lit_node.evaluation.diagnosis import Diagnosis
+from lit_node.evaluation.evaluation import Evaluation
+from lit_node.evaluation.trust import LIMIT, Signs
+from lit_node.numerics.windows import DeimSettings
 from lit_node.simulators import VortexMerger
 from lit_node.simulators.vortex import CASES, VortexCase
-from lit_node.terminal import print_table
-from lit_node.trust import LIMIT, Signs
+from lit_node.support.terminal import print_table
 
 
 def unseen_states(seed: int, pairs: int, clusters: int) -> dict[str, VortexCase]:

@@ -9,7 +9,7 @@ import torch
 from jsonargparse import auto_cli
 
 from lit_node.runs.folder import RunFolder
-from lit_node.terminal import percent, print_table
+from lit_node.support.terminal import percent, print_table
 
 _ROOT = Path(__file__).parents[1]
 # The sample needs no DOLFINx.

@@ -7,9 +7,9 @@ from jsonargparse import auto_cli
 
 import lit_node
 from lit_node.assimilation.method import FREE
-from lit_node.evaluation import Evaluation
+from lit_node.evaluation.evaluation import Evaluation
 from lit_node.simulators import BackwardStep
-from lit_node.terminal import percent, print_table
+from lit_node.support.terminal import percent, print_table
 
 
 def main(run_dir: Path) -> None:

@@ -15,9 +15,9 @@ from reproduction.claims import claim_rows
 from reproduction.figures import gather_figures
 from reproduction.plan import SCALES, chains
 
-from lit_node.files import write_table
 from lit_node.report.page import Section, write_page
-from lit_node.terminal import print_table, say
+from lit_node.support.files import write_table
+from lit_node.support.terminal import print_table, say
 
 
 def main(

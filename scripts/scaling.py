@@ -21,7 +21,7 @@ from scipy.spatial import Delaunay
 
 import lit_node
 from lit_node import cli
-from lit_node.terminal import print_table
+from lit_node.support.terminal import print_table
 
 
 def grid(size: int, snapshots: int = 40) -> str:

@@ -9,8 +9,8 @@ import yaml
 from jsonargparse import auto_cli
 
 from lit_node.assimilation.method import Method
-from lit_node.assimilation.sweep import Sweep
 from lit_node.commands.trained import TrainedRun
+from lit_node.evaluation.sweep import Sweep
 
 PAPERS_POLICIES = ("deim", "deim_kde", "random", "uniform", "top_rhs")
 COMBINATIONS: list[Any] = [

@@ -9,10 +9,10 @@ from jsonargparse import auto_cli
 
 import lit_node
 from lit_node.assimilation.method import FREE
-from lit_node.evaluation import Evaluation
+from lit_node.evaluation.evaluation import Evaluation
 from lit_node.simulators import VortexMerger
 from lit_node.simulators.vortex import VortexCase
-from lit_node.terminal import print_table
+from lit_node.support.terminal import print_table
 
 PAPERS_CASES = ["symmetric", "asymmetric", "vertical"]
 

@@ -12,9 +12,9 @@ from lit_node.data.geometry import Grid
 from lit_node.data.layout import Layout
 from lit_node.data.statistics import Statistics
 from lit_node.data.trajectory import Case, Trajectory
-from lit_node.dynamics import Dynamics
-from lit_node.integrate import Solver
-from lit_node.model import Model
+from lit_node.model.dynamics import Dynamics
+from lit_node.model.model import Model
+from lit_node.numerics.integrate import Solver
 from lit_node.runs.checkpoint import read_checkpoint
 
 TINY = (

@@ -12,9 +12,9 @@ import lit_node
 from lit_node.assimilation.corrector import POLICIES, SPREADINGS, Corrector
 from lit_node.assimilation.method import FREE, Method
 from lit_node.assimilation.setting import Setting
-from lit_node.assimilation.sweep import expand
-from lit_node.evaluation import Evaluation
-from lit_node.outside import wrap
+from lit_node.evaluation.evaluation import Evaluation
+from lit_node.evaluation.sweep import expand
+from lit_node.model.outside import wrap
 
 
 def frames_of(model, case, method):

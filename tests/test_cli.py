@@ -14,9 +14,9 @@ import yaml
 from helpers import ONE_CASE, QUIET, TINY, command, summary, waves
 
 import lit_node
-from lit_node.errors import UserError
-from lit_node.files import write_table
-from lit_node.runs.wandb import WandbSettings
+from lit_node.support.errors import UserError
+from lit_node.support.files import write_table
+from lit_node.training.wandb import WandbSettings
 
 pytestmark = pytest.mark.xdist_group("run")
 
@@ -117,7 +117,7 @@ def test_assimilate_sweeps_and_resumes(copy, monkeypatch, capsys):
     assert "±" in capsys.readouterr().out
     assert (copy / "figures" / "assimilation_vertical.png").exists()
     assert list(copy.glob("wandb/offline-run-*/files/media/table/assimilation_*"))
-    monkeypatch.delattr("lit_node.evaluation.Evaluation.run")
+    monkeypatch.delattr("lit_node.evaluation.evaluation.Evaluation.run")
     command(line, "--wandb.mode disabled")
     pd.testing.assert_frame_equal(pd.read_csv(copy / "assimilation.csv"), table)
 
@@ -263,7 +263,7 @@ def test_errors_exit_without_a_traceback():
 
 def test_the_numerics_import_no_framework():
     code = (
-        "import sys, lit_node, lit_node.deim.diagnosis, lit_node.simulators; lit_node.load;"
+        "import sys, lit_node, lit_node.evaluation.diagnosis, lit_node.simulators; lit_node.load;"
         "print({'lightning', 'wandb', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lit_node
-from lit_node.deim.blocks import block_points
-from lit_node.deim.pod import SlidingPod
-from lit_node.errors import UserError
+from lit_node.numerics.blocks import block_points
+from lit_node.numerics.pod import SlidingPod
+from lit_node.support.errors import UserError
 
 seeds = st.integers(0, 10**6)
 

@@ -11,9 +11,9 @@ from helpers import ONE_CASE, QUIET, TINY, command, summary
 
 import lit_node
 from lit_node import networks
-from lit_node.data.segments import Batch
-from lit_node.integrate import METHODS, Solver
+from lit_node.numerics.integrate import METHODS, Solver
 from lit_node.simulators import LotkaVolterra, StepSample, VortexMerger
+from lit_node.training.segments import Batch
 
 DEVICE = os.environ.get("LIT_NODE_DEVICE", "cuda")
 # Of the largest value, in float32 with TF32 off.

@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 import torch
 from helpers import case_of, grid_layout, model_of, moving_blob, transport
+from lit_node.deim import diagnosis
 
 from lit_node.assimilation.method import FREE
-from lit_node.deim import diagnosis
-from lit_node.deim.rom import PodDeim, PodGalerkin
-from lit_node.deim.windows import DeimSettings
-from lit_node.evaluation import Evaluation
+from lit_node.evaluation.evaluation import Evaluation
+from lit_node.evaluation.rom import PodDeim, PodGalerkin
+from lit_node.evaluation.trust import Signs, calibrate
+from lit_node.numerics.windows import DeimSettings
 from lit_node.simulators.vortex import CASES
 from lit_node.simulators.vorticity import VorticityEquation
-from lit_node.trust import Signs, calibrate
 
 
 def diagnose(rhs):

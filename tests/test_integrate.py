@@ -4,9 +4,9 @@ import torch
 from helpers import grid_layout, model_of
 from scipy.integrate import solve_ivp
 
-from lit_node.errors import UserError
-from lit_node.integrate import Solver, choose_substeps
-from lit_node.losses import central_rate
+from lit_node.numerics.integrate import Solver, choose_substeps
+from lit_node.support.errors import UserError
+from lit_node.training.losses import central_rate
 
 START = torch.tensor([[1.0, 0.3]], dtype=torch.float64)
 

@@ -6,7 +6,7 @@ import pytest
 import yaml
 from helpers import command
 
-from lit_node.errors import UserError
+from lit_node.support.errors import UserError
 
 HOSTILE = "$(touch x); y 'z'\n#SBATCH --oops"
 

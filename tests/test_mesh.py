@@ -12,12 +12,12 @@ from scipy.spatial import Delaunay
 
 import lit_node
 from lit_node import networks
-from lit_node.baselines import LastPeriod
 from lit_node.data.layout import Layout
 from lit_node.data.mesh import Mesh
 from lit_node.data.statistics import Statistics
 from lit_node.data.trajectory import Trajectory
 from lit_node.data.writer import write_trajectories
+from lit_node.evaluation.baselines import LastPeriod
 from lit_node.networks import GlobalGraphNetwork, GraphNetwork
 from lit_node.networks.mesh_operators import long_waves, message_tables, passed
 from lit_node.simulators import StepSample

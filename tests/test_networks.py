@@ -5,7 +5,7 @@ from helpers import grid_layout
 from torch import nn
 
 from lit_node.networks import ConvNetwork, SpectralNetwork
-from lit_node.optimizer import Soap
+from lit_node.training.optimizer import Soap
 
 
 def random_network(network, layout):

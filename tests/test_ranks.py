@@ -14,8 +14,8 @@ import pytest
 import torch
 from helpers import command, last_weights, summary, waves
 
-from lit_node.errors import UserError
 from lit_node.runs.folder import RunFolder
+from lit_node.support.errors import UserError
 
 SHORT = "--trainer.max_epochs 2 --model.derivative_epochs 1 --data.batches_per_epoch 4"
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lit_node
-from lit_node.errors import UserError
+from lit_node.support.errors import UserError
 
 CLEAN = "t,a,b\n0,1.5,10\n0.5,2.25,20\n1,-3,35\n1.5,4,30\n"
 VALUES = [[1.5, 10], [2.25, 20], [-3, 35], [4, 30]]

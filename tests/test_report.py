@@ -11,7 +11,7 @@ from playwright.sync_api import sync_playwright
 
 from lit_node import read
 from lit_node.report.verdict import verdict
-from lit_node.terminal import percent
+from lit_node.support.terminal import percent
 
 HOSTILE = "$(x); y <b>"
 needs_browser = pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is absent")

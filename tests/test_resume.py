@@ -26,7 +26,7 @@ KILLER = """
 import os, pathlib, signal, sys
 from lit_node import cli
 from lit_node.commands import fit
-from lit_node.module import NeuralODE
+from lit_node.training.module import NeuralODE
 
 def at_a_moment(function, tear=False):
     def wrapped(first, *rest):

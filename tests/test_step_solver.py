@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import lit_node
-from lit_node.baselines import LastPeriod
+from lit_node.evaluation.baselines import LastPeriod
 from lit_node.simulators.step import SAMPLE, BackwardStep
 from lit_node.simulators.step_solver import Channel, StepFlow, triangulate
 

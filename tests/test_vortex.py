@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from lit_node.errors import UserError
 from lit_node.simulators import VortexMerger
 from lit_node.simulators.vortex import CASES
 from lit_node.simulators.vorticity import VorticityEquation, with_halo
+from lit_node.support.errors import UserError
 
 SMALL = {"resolution": 16, "steps": 20, "test": ["symmetric"]}
 

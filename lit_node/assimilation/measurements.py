@@ -12,10 +12,10 @@ from lit_node.assimilation.corrector import Corrector
 from lit_node.assimilation.method import Method
 from lit_node.assimilation.setting import Setting
 from lit_node.data.layout import Layout
-from lit_node.errors import require
-from lit_node.model import Model
+from lit_node.model.model import Model
 from lit_node.readers.cells import read_cells, to_numbers, to_times
 from lit_node.readers.tables import find_time
+from lit_node.support.errors import require
 
 
 @dataclass(frozen=True)

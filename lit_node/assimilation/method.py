@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
-from lit_node.errors import require, require_at_least, require_positive
+from lit_node.support.errors import require, require_at_least, require_positive
 
 PolicyName = Literal["none", "deim", "deim_kde", "random", "uniform", "top_rhs", "adaptive"]
 SpreadingName = Literal["none", "rbf", "enkf", "optimal"]

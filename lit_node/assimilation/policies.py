@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from lit_node.assimilation.setting import Setting
-from lit_node.deim.pod import SlidingPod
-from lit_node.deim.points import select_points
+from lit_node.numerics.pod import SlidingPod
+from lit_node.numerics.points import select_points
 
 
 class Policy:

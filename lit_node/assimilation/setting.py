@@ -7,8 +7,8 @@ from torch import Tensor
 
 from lit_node.assimilation.expected import ExpectedError
 from lit_node.assimilation.method import Method
-from lit_node.errors import require
-from lit_node.model import Model
+from lit_node.model.model import Model
+from lit_node.support.errors import require
 
 
 class Setting:

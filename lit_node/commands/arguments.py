@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from lit_node.errors import require
 from lit_node.runs.config import find_config, read_yaml
 from lit_node.runs.vetting import vetted
+from lit_node.support.errors import require
 
 
 class Arguments:

@@ -10,15 +10,15 @@ from lightning.pytorch.loggers import WandbLogger
 
 from lit_node.assimilation.method import Method
 from lit_node.assimilation.setting import Setting
-from lit_node.assimilation.sweep import Sweep, expand, grouped
 from lit_node.commands.trained import TrainedRun, logging_to
 from lit_node.data.trajectory import Case
-from lit_node.errors import require
-from lit_node.evaluation import fixed_sensors
-from lit_node.files import save_figure, write_table
+from lit_node.evaluation.evaluation import fixed_sensors
+from lit_node.evaluation.sweep import Sweep, expand, grouped
 from lit_node.plots.sweeps import sweep_curves
 from lit_node.report.run import refresh_report
-from lit_node.terminal import NORM_LABELS, percent_spread, print_table, say, track
+from lit_node.support.errors import require
+from lit_node.support.files import save_figure, write_table
+from lit_node.support.terminal import NORM_LABELS, percent_spread, print_table, say, track
 
 _DEFAULT_AXES: dict[str, list[Any]] = {
     "policy": ["deim", "deim_kde", "random", "uniform", "top_rhs", "adaptive"],

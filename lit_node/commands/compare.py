@@ -4,10 +4,10 @@ import argparse
 import os
 from pathlib import Path
 
-from lit_node.errors import require
 from lit_node.report.comparison import Comparison, Run
 from lit_node.runs.folder import RunFolder
-from lit_node.terminal import print_table, say
+from lit_node.support.errors import require
+from lit_node.support.terminal import print_table, say
 
 
 def compare(options: list[str]) -> None:

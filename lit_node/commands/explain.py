@@ -2,7 +2,7 @@
 
 from lit_node.commands.trained import TrainedRun, logging_to
 from lit_node.report.run import refresh_report
-from lit_node.terminal import say
+from lit_node.support.terminal import say
 
 
 def explain(options: list[str]) -> None:

@@ -16,15 +16,15 @@ from lit_node.callbacks import Checkpoints, Report, StopOnSignal
 from lit_node.commands.arguments import Arguments
 from lit_node.commands.parser import App
 from lit_node.commands.trained import logging_to
-from lit_node.errors import require
-from lit_node.files import save_figure, write_text
 from lit_node.plots.runs import training_curves
 from lit_node.report.run import refresh_report
 from lit_node.runs import checkpoint as checkpoints
 from lit_node.runs.config import flattened, read_yaml
 from lit_node.runs.folder import RunFolder, is_leader
-from lit_node.runs.wandb import code_version, log_checkpoint
-from lit_node.terminal import NORM_LABELS, say
+from lit_node.support.errors import require
+from lit_node.support.files import save_figure, write_text
+from lit_node.support.terminal import NORM_LABELS, say
+from lit_node.training.wandb import code_version, log_checkpoint
 
 # A resumed run may change where it runs and logs, and when it stops. The global batch must stay.
 _MAY_CHANGE = ("trainer.", "wandb.", "data.path", "data.batch_size", "model.compiled")

@@ -7,11 +7,11 @@ import numpy as np
 from jsonargparse import ArgumentError, ArgumentParser
 
 from lit_node.data.trajectory import Trajectory, sample_states, split_trajectories
-from lit_node.errors import UserError
-from lit_node.files import save_figure
 from lit_node.plots.overview import overview
 from lit_node.readers import read
-from lit_node.terminal import print_table, say
+from lit_node.support.errors import UserError
+from lit_node.support.files import save_figure
+from lit_node.support.terminal import print_table, say
 
 _LISTED = 20
 

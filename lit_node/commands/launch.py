@@ -17,12 +17,12 @@ from lightning.pytorch.cli import LightningArgumentParser
 from lit_node.commands.arguments import Arguments
 from lit_node.commands.fit import add_fit_options
 from lit_node.commands.parser import App
-from lit_node.errors import require
-from lit_node.files import write_text
 from lit_node.runs.checkpoint import find_checkpoint
 from lit_node.runs.folder import RunFolder, slug
 from lit_node.runs.slurm import Job
-from lit_node.terminal import say
+from lit_node.support.errors import require
+from lit_node.support.files import write_text
+from lit_node.support.terminal import say
 
 _MAX_RUNS = 1000
 

@@ -16,13 +16,13 @@ from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 from lit_node.callbacks import Baselines, DeimDiagnostics, NudgedRollout, PhasePortraits
 from lit_node.commands.process import quieten, tune_process
-from lit_node.data.datamodule import DataModule
-from lit_node.errors import UserError
 from lit_node.explain.findings import ExplainSettings
-from lit_node.module import NeuralODE
-from lit_node.runs.strategy import Ddp
 from lit_node.runs.vetting import SECTIONS
-from lit_node.runs.wandb import WandbSettings
+from lit_node.support.errors import UserError
+from lit_node.training.datamodule import DataModule
+from lit_node.training.module import NeuralODE
+from lit_node.training.strategy import Ddp
+from lit_node.training.wandb import WandbSettings
 
 STORED_SECTIONS = ("seed_everything", *(name for name in SECTIONS if name != "trainer"))
 TRAINING_SECTIONS = ("trainer", "optimizer", "lr_scheduler")

@@ -18,12 +18,12 @@ from lit_node.data.mesh import Mesh
 from lit_node.data.paraview import write_pvd
 from lit_node.data.trajectory import Trajectory
 from lit_node.data.writer import creating, write_states
-from lit_node.errors import require, require_positive
+from lit_node.evaluation.trust import Signs, Verdict
 from lit_node.readers import read
 from lit_node.readers.initial import read_initial_state
 from lit_node.report.run import refresh_report
-from lit_node.terminal import print_table, say, track
-from lit_node.trust import Signs, Verdict
+from lit_node.support.errors import require, require_positive
+from lit_node.support.terminal import print_table, say, track
 
 _DEFAULT_SNAPSHOTS = 100
 

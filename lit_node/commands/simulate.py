@@ -7,9 +7,9 @@ from lightning.pytorch.cli import LightningArgumentParser
 from lit_node.commands.arguments import Arguments
 from lit_node.commands.parser import App
 from lit_node.data.writer import write_trajectories
-from lit_node.errors import require
 from lit_node.simulators.base import cache_folder
-from lit_node.terminal import say
+from lit_node.support.errors import require
+from lit_node.support.terminal import say
 
 
 def _add_options(parser: LightningArgumentParser) -> None:

@@ -3,7 +3,7 @@
 from lit_node.callbacks import Checkpoints, Report, StopOnSignal
 from lit_node.commands.trained import TrainedRun, logging_to
 from lit_node.report.run import refresh_report
-from lit_node.terminal import say
+from lit_node.support.terminal import say
 
 
 def test(options: list[str]) -> None:

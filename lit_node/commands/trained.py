@@ -12,13 +12,13 @@ from lightning.pytorch.loggers import Logger
 
 from lit_node.commands.arguments import Arguments
 from lit_node.commands.parser import STORED_SECTIONS, App
-from lit_node.data.datamodule import DataModule
-from lit_node.errors import UserError, require
-from lit_node.model import Model
+from lit_node.model.model import Model
 from lit_node.runs import checkpoint as checkpoints
 from lit_node.runs.folder import RunFolder, is_leader
-from lit_node.runs.loggers import MetricsFile
-from lit_node.runs.wandb import wandb_logger
+from lit_node.support.errors import UserError, require
+from lit_node.training.datamodule import DataModule
+from lit_node.training.loggers import MetricsFile
+from lit_node.training.wandb import wandb_logger
 
 
 @dataclass

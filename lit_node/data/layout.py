@@ -10,7 +10,7 @@ import torch
 
 from lit_node.data.geometry import Geometry, Grid
 from lit_node.data.mesh import Mesh
-from lit_node.errors import require
+from lit_node.support.errors import require
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from lit_node.data.mesh import Mesh
 from lit_node.data.trajectory import Trajectory
-from lit_node.files import replacing
+from lit_node.support.files import replacing
 
 
 def write_pvd(path: Path, trajectory: Trajectory) -> None:

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from lit_node.data.layout import Layout
 from lit_node.data.noise import noise_per_change
 from lit_node.data.trajectory import Trajectory, sample_states
-from lit_node.deim.pod import pod
-from lit_node.errors import require
+from lit_node.numerics.pod import pod
+from lit_node.support.errors import require
 
 _PATTERNS = 24
 

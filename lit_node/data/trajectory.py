@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from lit_node.data.layout import Layout
-from lit_node.errors import require
-from lit_node.integrate import VectorField
+from lit_node.numerics.integrate import VectorField
+from lit_node.support.errors import require
 
 _BLOCK_VALUES = 2**19
 

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from lit_node.data.mesh import Mesh
-from lit_node.errors import require
+from lit_node.support.errors import require
 
 
 def write_mesh(file: netCDF4.Dataset, mesh: Mesh) -> tuple[str, ...]:

@@ -19,8 +19,8 @@ from lit_node.data.layout import Layout
 from lit_node.data.mesh import Mesh
 from lit_node.data.trajectory import Trajectory
 from lit_node.data.ugrid import write_mesh
-from lit_node.errors import require
-from lit_node.files import FORMAT_VERSION, replacing
+from lit_node.support.errors import require
+from lit_node.support.files import FORMAT_VERSION, replacing
 
 _RESERVED = ("time", "trajectory", "length", "mesh", "estimated_error")
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.linalg import qr
 
-from lit_node.errors import require
 from lit_node.explain.subject import Subject
 from lit_node.explain.view import View
+from lit_node.support.errors import require
 
 # A combination is conserved if it varies this little, against its parts.
 _CONSERVED = 1e-3

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from lit_node.errors import require, require_at_least, require_positive
 from lit_node.explain.anomalies import find_anomalies
 from lit_node.explain.behaviour import long_run
 from lit_node.explain.constraints import check_constraints
@@ -12,6 +11,7 @@ from lit_node.explain.equilibria import Equilibrium, find_equilibria, moving_equ
 from lit_node.explain.sentences import sentences
 from lit_node.explain.solvers import compare_solvers
 from lit_node.explain.subject import Subject
+from lit_node.support.errors import require, require_at_least, require_positive
 
 _LEAST_COVERAGE = 0.25
 
@@ -68,10 +68,10 @@ class Findings:
     solvers: dict[str, Any]
 
     def as_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"sentences": list(sentences(self))}
+        return asdict(self) | {"sentences": list(sentences(asdict(self)))}
 
     def __str__(self) -> str:
-        return "\n".join(sentences(self))
+        return "\n".join(sentences(asdict(self)))
 
 
 def analyse(subject: Subject, settings: ExplainSettings) -> Findings:

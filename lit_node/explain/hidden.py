@@ -8,8 +8,8 @@ import torch
 
 from lit_node.data.statistics import Statistics
 from lit_node.data.trajectory import Trajectory
-from lit_node.dynamics import NeuralDynamics
-from lit_node.model import Model
+from lit_node.model.dynamics import NeuralDynamics
+from lit_node.model.model import Model
 
 
 @torch.no_grad()

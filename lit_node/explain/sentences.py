@@ -1,44 +1,41 @@
 """Findings in plain words."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
-
-from lit_node.explain.equilibria import Equilibrium
-
-if TYPE_CHECKING:
-    from lit_node.explain.findings import Findings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 _LISTED = 6
 
 
-def sentences(findings: Findings) -> Iterator[str]:
-    names = findings.coordinates
-    if findings.doubts:
-        yield f"Do not trust the field away from the data: {'; '.join(findings.doubts)}."
+def sentences(findings: Mapping[str, Any]) -> Iterator[str]:
+    """From the findings as findings.json holds them."""
+    names = findings["coordinates"]
+    if findings["doubts"]:
+        yield f"Do not trust the field away from the data: {'; '.join(findings['doubts'])}."
     else:
-        yield f"Nothing speaks against the field. Data is near {findings.coverage:.0%} of its box."
-    if not findings.equilibria:
+        near = f"Data is near {findings['coverage']:.0%} of its box."
+        yield f"Nothing speaks against the field. {near}"
+    if not findings["equilibria"]:
         yield "No equilibrium was found in or around the data."
-    yield from (_equilibrium(each, names) for each in findings.equilibria[:_LISTED])
-    if (more := len(findings.equilibria) - _LISTED) > 0:
+    yield from (_equilibrium(each, names) for each in findings["equilibria"][:_LISTED])
+    if (more := len(findings["equilibria"]) - _LISTED) > 0:
         yield f"There are {more} more equilibria, farther from the data."
-    for level in findings.moving_equilibria:
-        found = [f"{each.kind} at {_place(each.state, names)}" for each in level["equilibria"][:2]]
+    for level in findings["moving_equilibria"]:
+        found = [
+            f"{each['kind']} at {_place(each['state'], names)}" for each in level["equilibria"][:2]
+        ]
         held = f"With {level['parameter']} held at {level['value']:.4g}"
         yield f"{held}: {'; '.join(found) or 'no equilibrium'}."
-    for run in findings.behaviour:
+    for run in findings["behaviour"]:
         yield f"From the start of {run['from']}, the model {_behaviour(run, names)}."
-    yield from map(_constraint, findings.constraints)
+    yield from map(_constraint, findings["constraints"])
     flagged = [
-        f"{a['trajectory']} at t = {a['time']:.6g}" for a in findings.anomalies if a["flagged"]
+        f"{a['trajectory']} at t = {a['time']:.6g}" for a in findings["anomalies"] if a["flagged"]
     ]
     if flagged:
         yield f"These samples disagree with the dynamics: {', '.join(flagged)}."
     else:
         yield "No sample stands out against the dynamics."
-    yield from _solvers(findings.solvers)
+    yield from _solvers(findings["solvers"])
 
 
 def _some(items: Sequence[str]) -> str:
@@ -51,11 +48,13 @@ def _place(values: Sequence[float], names: Sequence[str]) -> str:
     return f"({_some([f'{name} = {value:.4g}' for name, value in zip(names, shown, strict=True)])})"
 
 
-def _equilibrium(found: Equilibrium, names: Sequence[str]) -> str:
-    values = [f"{a:.4g} ± {b:.4g}i" if b else f"{a:.4g}" for a, b in found.eigenvalues if b >= 0]
-    shape = "" if found.kind in ("centre", "non-isolated") else f" ({found.shape})"
-    where = _place(found.state, names) + (", outside the data" if found.outside_data else "")
-    return f"Equilibrium at {where}: {found.kind}{shape}, with eigenvalues {_some(values[::-1])}."
+def _equilibrium(found: Mapping[str, Any], names: Sequence[str]) -> str:
+    values = [f"{a:.4g} ± {b:.4g}i" if b else f"{a:.4g}" for a, b in found["eigenvalues"] if b >= 0]
+    shape = "" if found["kind"] in ("centre", "non-isolated") else f" ({found['shape']})"
+    where = _place(found["state"], names) + (", outside the data" if found["outside_data"] else "")
+    return (
+        f"Equilibrium at {where}: {found['kind']}{shape}, with eigenvalues {_some(values[::-1])}."
+    )
 
 
 def _behaviour(run: dict[str, Any], names: Sequence[str]) -> str:

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_node.dynamics import Dynamics
 from lit_node.explain.subject import Subject
-from lit_node.integrate import Solver, spectral_radius
+from lit_node.model.dynamics import Dynamics
+from lit_node.numerics.integrate import Solver, spectral_radius
 
 
 class _Counted(Dynamics):

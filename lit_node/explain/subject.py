@@ -11,11 +11,11 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from lit_node.data.trajectory import Trajectory, sample_states
-from lit_node.dynamics import NeuralDynamics
 from lit_node.explain.hidden import uncovered
 from lit_node.explain.view import Field, View, principal, probed, whole
-from lit_node.integrate import VectorField
-from lit_node.model import Model
+from lit_node.model.dynamics import NeuralDynamics
+from lit_node.model.model import Model
+from lit_node.numerics.integrate import VectorField
 
 # Up to this many values are analysed as they are; a larger state, in the plots' coordinates.
 SMALL = 64

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from lit_node.data.layout import Layout
-from lit_node.errors import require
-from lit_node.integrate import VectorField
-from lit_node.model import BATCH_VALUES
+from lit_node.model.model import BATCH_VALUES
+from lit_node.numerics.integrate import VectorField
+from lit_node.support.errors import require
 
 
 @dataclass(frozen=True)

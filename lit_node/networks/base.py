@@ -8,7 +8,7 @@ from torch import Generator, Tensor, nn
 
 from lit_node.data.layout import Layout
 from lit_node.data.statistics import Statistics
-from lit_node.integrate import VectorField
+from lit_node.numerics.integrate import VectorField
 
 # Gives the standardised states of the batch, and their rates.
 Sample = Callable[[], tuple[Tensor, Tensor]]

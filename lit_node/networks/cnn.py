@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from lit_node.data.geometry import Grid
 from lit_node.data.layout import Layout
-from lit_node.errors import UserError, require_at_least
 from lit_node.networks.base import Network
+from lit_node.support.errors import UserError, require_at_least
 
 
 class ConvNetwork(Network):

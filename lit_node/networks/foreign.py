@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from lit_node.data.layout import Layout
-from lit_node.errors import UserError
 from lit_node.networks.base import Network
-from lit_node.signatures import takes
+from lit_node.support.errors import UserError
+from lit_node.support.signatures import takes
 
 
 class Foreign(Network):

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from lit_node.data.layout import Layout
 from lit_node.data.mesh import Mesh
 from lit_node.data.statistics import Statistics
-from lit_node.errors import UserError, require_at_least
-from lit_node.integrate import VectorField
 from lit_node.networks.base import Reduced, Sample
 from lit_node.networks.mesh_operators import long_waves, message_tables, passed
 from lit_node.networks.pod import PodNetwork
+from lit_node.numerics.integrate import VectorField
+from lit_node.support.errors import UserError, require_at_least
 
 _ANCHORS = 400
 # A graph that misses this much of the training pairs' change has not found the physics.

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from lit_node.data.layout import Layout
 from lit_node.data.mesh import Mesh
-from lit_node.errors import UserError, require_at_least
-from lit_node.integrate import VectorField
 from lit_node.networks.base import Network
+from lit_node.numerics.integrate import VectorField
+from lit_node.support.errors import UserError, require_at_least
 
 
 def mlp(inputs: int, width: int, outputs: int) -> Any:

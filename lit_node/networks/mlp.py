@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from lit_node.data.layout import Layout
 from lit_node.data.statistics import Statistics
-from lit_node.errors import require, require_at_least
-from lit_node.integrate import VectorField
 from lit_node.networks.base import Network, Sample
+from lit_node.numerics.integrate import VectorField
+from lit_node.support.errors import require, require_at_least
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,

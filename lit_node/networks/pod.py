@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from lit_node.data.layout import Layout
 from lit_node.data.statistics import Statistics
-from lit_node.deim.pod import pod
-from lit_node.errors import require_at_least
 from lit_node.networks.base import Network, Reduced, Sample
+from lit_node.numerics.pod import pod
+from lit_node.support.errors import require_at_least
 
 
 class PodNetwork(Network):

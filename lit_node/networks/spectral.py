@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from lit_node.data.geometry import Grid
 from lit_node.data.layout import Layout
 from lit_node.data.statistics import Statistics
-from lit_node.errors import UserError, require, require_at_least
-from lit_node.integrate import VectorField
 from lit_node.networks.base import Network, Sample
+from lit_node.numerics.integrate import VectorField
+from lit_node.support.errors import UserError, require, require_at_least
 
 # The features of this many points fit a CPU's cache, so a large state is worked in such pieces.
 _CACHED_POINTS = 2**14

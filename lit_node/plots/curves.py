@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from lit_node.deim.diagnosis import TRUTH, Diagnosis
-from lit_node.evaluation import Evaluation
+from lit_node.evaluation.diagnosis import TRUTH, Diagnosis
+from lit_node.evaluation.evaluation import Evaluation
+from lit_node.evaluation.scores import ErrorCurve
+from lit_node.evaluation.watchers import Probe
 from lit_node.plots.style import COLOURS, GREY, log_scale, panels, plain, styled
-from lit_node.scores import ErrorCurve
-from lit_node.terminal import NORM_LABELS
-from lit_node.watchers import Probe
+from lit_node.support.terminal import NORM_LABELS
 
 _BASELINES = {"persistence": ":", "mean_flow": "--", "last_period": "-."}
 

@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 
 from lit_node.data.layout import Layout
 from lit_node.data.mesh import Mesh
-from lit_node.deim.diagnosis import TRUTH, Diagnosis
+from lit_node.evaluation.diagnosis import TRUTH, Diagnosis
+from lit_node.evaluation.watchers import Snapshots
 from lit_node.plots.space import colour_scale, draw_field, label_plane, panel_size, plane
 from lit_node.plots.style import COLOURS, GREY, panels, plain, styled
-from lit_node.watchers import Snapshots
 
 
 def _within_reach(fields: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -11,11 +11,11 @@ from matplotlib.lines import Line2D
 from PIL import Image
 
 from lit_node.data.layout import Layout
-from lit_node.deim.diagnosis import TRUTH, Diagnosis
-from lit_node.files import replacing
+from lit_node.evaluation.diagnosis import TRUTH, Diagnosis
+from lit_node.evaluation.watchers import Snapshots
 from lit_node.plots.space import colour_scale, draw_field, label_plane, panel_size, plane
 from lit_node.plots.style import COLOURS, panels, plain, styled
-from lit_node.watchers import Snapshots
+from lit_node.support.files import replacing
 
 _MARKS: dict[str, dict[str, Any]] = {
     "sensors": {"marker": ".", "ms": 4, "mfc": "white", "mec": "black", "mew": 0.3, "ls": ""},

@@ -6,12 +6,12 @@ from itertools import cycle
 import numpy as np
 from matplotlib.figure import Figure
 
-from lit_node.assimilation.sweep import Outcome
 from lit_node.data.layout import Layout
+from lit_node.evaluation.scores import Norm
+from lit_node.evaluation.sweep import Outcome
 from lit_node.plots.curves import mark_training_end
 from lit_node.plots.style import COLOURS, GREY, log_scale, panels, plain, styled
-from lit_node.scores import Norm
-from lit_node.terminal import NORM_LABELS
+from lit_node.support.terminal import NORM_LABELS
 
 _MAX_CURVES = 20
 # Each keeps its colour from one figure to the next.

@@ -8,8 +8,8 @@ from importlib import import_module
 from pathlib import Path
 
 from lit_node.data.trajectory import Trajectory
-from lit_node.errors import UserError, require
 from lit_node.readers.options import Options, as_names
+from lit_node.support.errors import UserError, require
 
 _READERS = {
     "tables": (".csv", ".tsv", ".txt", ".dat", ".xlsx"),

@@ -10,11 +10,11 @@ import numpy as np
 import xarray as xr
 
 from lit_node.data.trajectory import Trajectory
-from lit_node.errors import require
 from lit_node.readers import meshes
 from lit_node.readers.gridded import TIME_NAMES, trajectories_in
 from lit_node.readers.options import Options
 from lit_node.readers.stores import open_arrays, values, variable
+from lit_node.support.errors import require
 
 _SPACE = ("x", "y", "z")
 _USUAL = ("t", *_SPACE, "trajectory", "channel")

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from lit_node.errors import UserError, require
+from lit_node.support.errors import UserError, require
 
 _MAX_BYTES = 2**30
 _EMPTY = {"", "na", "n/a", "nan", "null", "none", "#n/a", "-", "--", "?", ".", "missing"}

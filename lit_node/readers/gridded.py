@@ -13,10 +13,10 @@ from lit_node.data.layout import Layout
 from lit_node.data.mesh import Mesh
 from lit_node.data.trajectory import LazyStates, Trajectory
 from lit_node.data.ugrid import read_mesh
-from lit_node.errors import UserError, require
-from lit_node.files import require_known_format
 from lit_node.readers.options import Options
 from lit_node.readers.periodicity import wraps
+from lit_node.support.errors import UserError, require
+from lit_node.support.files import require_known_format
 
 TIME_NAMES = {"time", "times", "t", "valid_time"}
 _SERIES_NAMES = {"trajectory", "traj", "series", "sample", "case", "run", "member", "batch", "sim"}

@@ -9,10 +9,10 @@ import numpy as np
 from lit_node.data.geometry import Grid
 from lit_node.data.layout import Layout
 from lit_node.data.trajectory import Trajectory
-from lit_node.errors import UserError, require
 from lit_node.readers import read
 from lit_node.readers.gridded import open_netcdf, trajectories_in
 from lit_node.readers.options import Options
+from lit_node.support.errors import UserError, require
 
 
 def read_initial_state(path: Path, layout: Layout, options: Mapping[str, Any]) -> list[Trajectory]:

@@ -13,11 +13,11 @@ import numpy as np
 from lit_node.data.layout import Layout
 from lit_node.data.mesh import Mesh
 from lit_node.data.trajectory import LazyStates, Trajectory
-from lit_node.errors import UserError, require
 from lit_node.readers.gridded import trajectories_in
 from lit_node.readers.options import Options
 from lit_node.readers.stores import values
 from lit_node.readers.xdmf import Snapshots, read_xdmf
+from lit_node.support.errors import UserError, require
 
 _POINTS = ("points", "nodes", "vertices", "coordinates", "coords", "mesh_pos")
 _CELLS = ("cells", "triangles", "elements", "connectivity", "faces", "quads", "tetrahedra")

@@ -11,7 +11,7 @@ import scipy.io
 import xarray as xr
 from xarray.core import indexing
 
-from lit_node.errors import UserError, require
+from lit_node.support.errors import UserError, require
 
 # .npz and old .mat files cannot be read in part.
 _MAX_WHOLE_BYTES = 2**31

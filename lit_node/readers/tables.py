@@ -9,9 +9,9 @@ import pandas as pd
 from lit_node.data.geometry import Geometry
 from lit_node.data.layout import Layout
 from lit_node.data.trajectory import Trajectory
-from lit_node.errors import UserError, require
 from lit_node.readers.cells import looks_like_dates, looks_numeric, read_cells, to_numbers, to_times
 from lit_node.readers.options import Options
+from lit_node.support.errors import UserError, require
 
 _TIME = re.compile(
     r"(t|times?|date|datetime|timestamp|years?|months?|days?|hours?|minutes?|seconds?|zeit)"

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 import h5py
 import numpy as np
 
-from lit_node.errors import UserError, require
+from lit_node.support.errors import UserError, require
 
 _CELLS = {"triangle": ("triangle", 3), "quadrilateral": ("quad", 4), "tetrahedron": ("tetra", 4)}
 # A mixed topology's codes. Codes 1 and 2 are followed by their own count.

@@ -7,13 +7,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from lit_node.files import save_figure, write_table
 from lit_node.plots.runs import overlaid, training_curves
 from lit_node.report.page import Section, write_page
 from lit_node.report.verdict import error_of, methods_of, unseen
 from lit_node.runs.config import flattened, read_yaml
 from lit_node.runs.folder import RunFolder, slug
-from lit_node.terminal import NORM_LABELS, percent_spread
+from lit_node.support.files import save_figure, write_table
+from lit_node.support.terminal import NORM_LABELS, percent_spread
 
 Table = tuple[list[str], list[list[str]]]
 # These say where a run went, and not what it learned. The fingerprint stands for the data's path.

@@ -8,7 +8,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader
 
 from lit_node import __version__
-from lit_node.files import write_text
+from lit_node.support.files import write_text
 
 
 @dataclass

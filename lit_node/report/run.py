@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from lit_node.files import read_table
 from lit_node.report.page import Section, write_page
 from lit_node.report.verdict import score_table, verdict, worst_case
 from lit_node.runs.config import flattened, read_yaml
 from lit_node.runs.folder import RunFolder, slug
-from lit_node.terminal import NORM_LABELS, percent
+from lit_node.support.files import read_table
+from lit_node.support.terminal import NORM_LABELS, percent
 
 _CASE_FIGURES = ("error", "series", "probe", "field_*", "deim_points", "deim_scores")
 _SWEEP_ROWS = 40

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, get_args
 
 from lit_node.assimilation.method import PolicyName
-from lit_node.terminal import DIMENSIONLESS, NORM_LABELS, percent
+from lit_node.support.terminal import DIMENSIONLESS, NORM_LABELS, percent
 
 Results = Mapping[str, Mapping[str, Any]]
 

@@ -11,13 +11,13 @@ import torch
 from lit_node import __version__, networks
 from lit_node.data.layout import Layout
 from lit_node.data.statistics import Statistics
-from lit_node.dynamics import NeuralDynamics
-from lit_node.errors import UserError, require
-from lit_node.files import FORMAT_VERSION, require_known_format
-from lit_node.integrate import Solver
-from lit_node.model import Calibration, Model
+from lit_node.model.dynamics import NeuralDynamics
+from lit_node.model.model import Calibration, Model
 from lit_node.networks import Network
 from lit_node.networks.foreign import Foreign
+from lit_node.numerics.integrate import Solver
+from lit_node.support.errors import UserError, require
+from lit_node.support.files import FORMAT_VERSION, require_known_format
 
 KEY = "lit_node"
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from lit_node.errors import UserError, require
+from lit_node.support.errors import UserError, require
 
 
 def shipped() -> Path:

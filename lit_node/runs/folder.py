@@ -12,8 +12,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from lit_node.errors import UserError, require
-from lit_node.files import FORMAT_VERSION, read_table, require_known_format, write_json
+from lit_node.support.errors import UserError, require
+from lit_node.support.files import FORMAT_VERSION, read_table, require_known_format, write_json
 
 # Processes that Lightning starts for the other ranks inherit the folder through this.
 _INHERITED = "LIT_NODE_RUN_DIR"

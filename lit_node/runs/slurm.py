@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from lit_node.errors import require, require_at_least
+from lit_node.support.errors import require, require_at_least
 
 _TIME = re.compile(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)")
 _MAX_REQUEUES = 100

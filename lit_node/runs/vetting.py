@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lit_node import networks, simulators
-from lit_node.errors import require
+from lit_node.support.errors import require
 
 _OWN_CLASSES = {f"{m.__name__}.{name}" for m in (networks, simulators) for name in m.__all__}
 _TORCH_AND_LIGHTNING = {

@@ -11,9 +11,9 @@ from torch import Tensor
 from lit_node.data.geometry import Geometry
 from lit_node.data.layout import Layout
 from lit_node.data.trajectory import Case, Splits, Trajectory
-from lit_node.errors import require, require_at_least
 from lit_node.simulators.base import Simulator
-from lit_node.terminal import DIMENSIONLESS
+from lit_node.support.errors import require, require_at_least
+from lit_node.support.terminal import DIMENSIONLESS
 
 _OTHER_STARTS = 2
 

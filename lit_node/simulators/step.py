@@ -9,11 +9,11 @@ import numpy as np
 from lit_node.data.layout import Layout
 from lit_node.data.mesh import Mesh
 from lit_node.data.trajectory import Case, Splits, Trajectory, held_out
-from lit_node.errors import UserError, require, require_at_least, require_positive
 from lit_node.readers import read
 from lit_node.simulators.base import Simulator, cached
 from lit_node.simulators.step_solver import Channel, StepFlow
-from lit_node.terminal import track
+from lit_node.support.errors import UserError, require, require_at_least, require_positive
+from lit_node.support.terminal import track
 
 SAMPLE = Path(__file__).with_name("step_sample.nc")
 _UNITS = {"x": "m", "y": "m", "u": "m/s", "v": "m/s", "time": "s"}

@@ -7,10 +7,10 @@ from typing import NotRequired, TypedDict
 import numpy as np
 
 from lit_node.data.trajectory import Case, Splits, Trajectory, held_out
-from lit_node.errors import require, require_at_least, require_positive
 from lit_node.simulators.base import Simulator, cached
 from lit_node.simulators.vorticity import VorticityEquation
-from lit_node.terminal import track
+from lit_node.support.errors import require, require_at_least, require_positive
+from lit_node.support.terminal import track
 
 
 class VortexCase(TypedDict):

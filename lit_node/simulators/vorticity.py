@@ -8,9 +8,9 @@ from torch import Tensor
 
 from lit_node.data.geometry import Grid
 from lit_node.data.layout import Layout
-from lit_node.dynamics import Dynamics
-from lit_node.integrate import Solver
-from lit_node.terminal import DIMENSIONLESS
+from lit_node.model.dynamics import Dynamics
+from lit_node.numerics.integrate import Solver
+from lit_node.support.terminal import DIMENSIONLESS
 
 
 class VorticityEquation(Dynamics):

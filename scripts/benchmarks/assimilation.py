@@ -12,8 +12,8 @@ from benchmarks import plain
 from benchmarks.timing import Bench, Row, app_of, in_turn, seconds
 from lit_node.assimilation.method import Method
 from lit_node.assimilation.setting import Setting
-from lit_node.assimilation.sweep import Sweep
-from lit_node.dynamics import NeuralDynamics
+from lit_node.evaluation.sweep import Sweep
+from lit_node.model.dynamics import NeuralDynamics
 from lit_node.simulators import VortexMerger
 
 _WINDOW = 32

@@ -12,7 +12,7 @@ from torchdiffeq import odeint
 
 from benchmarks import plain
 from benchmarks.timing import Bench, Row, app_of, in_turn
-from lit_node.data.segments import Batch
+from lit_node.training.segments import Batch
 
 # At the paper's 5, the plain CNN's activations do not fit in 24 GB.
 _CPU_BATCH = 1

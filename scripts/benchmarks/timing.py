@@ -15,7 +15,7 @@ from lightning import Callback, Trainer
 
 from lit_node.commands.arguments import Arguments
 from lit_node.commands.parser import App
-from lit_node.model import Model
+from lit_node.model.model import Model
 from lit_node.runs.folder import RunFolder
 
 

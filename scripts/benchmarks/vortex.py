@@ -13,9 +13,9 @@ import lit_node
 from benchmarks.timing import Bench, Row, app_of, in_turn, timed_training
 from lit_node.assimilation.method import FREE
 from lit_node.data.trajectory import Case
-from lit_node.evaluation import Evaluation
-from lit_node.integrate import Solver
-from lit_node.model import Model
+from lit_node.evaluation.evaluation import Evaluation
+from lit_node.model.model import Model
+from lit_node.numerics.integrate import Solver
 from lit_node.simulators import VortexMerger
 
 _CASES = ("symmetric", "asymmetric", "vertical")

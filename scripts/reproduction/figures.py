@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from lit_node.commands.trained import TrainedRun
 from lit_node.data.mesh import Mesh
 from lit_node.data.trajectory import Trajectory
-from lit_node.files import save_figure
 from lit_node.plots.space import colour_scale, draw_field, label_plane
 from lit_node.plots.style import GREY, panels, styled
 from lit_node.report.page import Section
+from lit_node.support.files import save_figure
 from reproduction.plan import VORTEX_CASES
 
 _PORTRAITS = ("explain_time_series", "explain_state_space", "explain_vector_field")

@@ -12,7 +12,7 @@ from scipy.stats import spearmanr
 import lit_node
 from lit_node.commands.trained import TrainedRun
 from lit_node.data.trajectory import Case
-from lit_node.model import Model
+from lit_node.model.model import Model
 
 _REPEATS = 3
 

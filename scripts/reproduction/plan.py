@@ -10,10 +10,10 @@ from typing import Any
 import yaml
 
 from lit_node import cli
-from lit_node.files import write_json, write_text
 from lit_node.runs.config import find_config, read_yaml
 from lit_node.runs.folder import RunFolder
 from lit_node.simulators.vortex import CASES
+from lit_node.support.files import write_json, write_text
 from reproduction import measures
 
 ODES = ("rc", "lotka_volterra", "chemical")

@@ -1,1 +1,0 @@
-"""POD, point selection, sliding windows and the scores built on them."""

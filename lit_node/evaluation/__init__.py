@@ -1,0 +1,1 @@
+"""Rollouts of held-out cases, with their scores, baselines, diagnostics and warnings."""

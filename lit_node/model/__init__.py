@@ -1,0 +1,1 @@
+"""Dynamics, and the model that steps them in the data's units."""

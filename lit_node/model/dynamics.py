@@ -1,0 +1,86 @@
+"""Dynamics are `encode`, `rhs` and `decode`; everything that is stepped in time is one."""
+
+import torch
+from torch import Tensor, nn
+
+from lit_node.data.statistics import Statistics
+from lit_node.networks.base import Network, Reduced
+from lit_node.numerics.integrate import VectorField
+
+
+class Dynamics(nn.Module):
+    """States are (batch, *space, channel) in the data's units; latents are (batch, ...)."""
+
+    def encode(self, state: Tensor) -> Tensor:
+        return state
+
+    def rhs(self, latent: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
+        """d latent / dt, for times (batch,) and known inputs (batch, input)."""
+        raise NotImplementedError
+
+    def decode(self, latent: Tensor) -> Tensor:
+        return latent
+
+    def revise(self, latent: Tensor, state: Tensor) -> Tensor:
+        """`encode`, keeping whatever of `latent` a state does not show."""
+        return self.encode(state)
+
+    def decode_rate(self, rate: Tensor) -> Tensor:
+        """d state / dt from d latent / dt: the linear part of `decode`."""
+        return self.decode(rate)
+
+    def bind(self) -> VectorField:
+        """`rhs`, with the work that no state enters done once for a whole rollout."""
+        return self.rhs
+
+    def reduced(self, state: Tensor) -> Reduced | None:
+        """A cheaper way to roll this one state out freely, if there is one."""
+        return None
+
+    def bound_state_rate(self) -> VectorField:
+        """`bind`, from states to their rates in the data's units."""
+        field = self.bind()
+        return lambda state, time, inputs: self.decode_rate(field(self.encode(state), time, inputs))
+
+
+class NeuralDynamics(Dynamics):
+    """A network on states and rates that the training data's statistics scale to order one.
+
+    `hidden` more channels start at zero and are never seen.
+    """
+
+    def __init__(self, network: Network, statistics: Statistics, hidden: int = 0) -> None:
+        super().__init__()
+        self.network, self.statistics, self.hidden = network, statistics, hidden
+
+    def visible(self, latent: Tensor) -> Tensor:
+        return latent[..., : -self.hidden] if self.hidden else latent
+
+    def encode(self, state: Tensor) -> Tensor:
+        statistics = self.statistics
+        latent = ((state - statistics.mean) / statistics.scale).to(statistics.rate_scale.dtype)
+        return nn.functional.pad(latent, (0, self.hidden)) if self.hidden else latent
+
+    def revise(self, latent: Tensor, state: Tensor) -> Tensor:
+        return torch.cat([self.visible(self.encode(state)), latent[..., state.shape[-1] :]], -1)
+
+    def decode(self, latent: Tensor) -> Tensor:
+        return torch.addcmul(self.statistics.mean, self.visible(latent), self.statistics.scale)
+
+    def decode_rate(self, rate: Tensor) -> Tensor:
+        return self.visible(rate) * self.statistics.scale
+
+    def rhs(self, latent: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
+        return self.bind()(latent, time, inputs)
+
+    def reduced(self, state: Tensor) -> Reduced | None:
+        evolving = self.statistics.evolving
+        found = None if self.hidden else self.network.reduced(self.encode(state), evolving)
+        return found and found._replace(expand=lambda path: self.decode(found.expand(path)))
+
+    def bind(self) -> VectorField:
+        # Constant channels and points outside the domain stay as they are.
+        buffers = self.statistics.padded(self.hidden)
+        speed = buffers["rate_scale"] * buffers["evolving"]
+        network = self.network.bind()
+        return lambda latent, time, inputs: network(latent, time, inputs) * speed

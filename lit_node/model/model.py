@@ -1,0 +1,217 @@
+"""A model ready to use: dynamics, the solver that steps them, and the data's layout and units."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from lit_node.data.layout import Layout
+from lit_node.data.statistics import Statistics
+from lit_node.model.dynamics import Dynamics
+from lit_node.numerics.integrate import Solver, SolverError, VectorField
+from lit_node.support.arrays import like, to_tensor
+from lit_node.support.errors import require
+
+# A latent state that has grown by this factor has blown up, though it is still finite.
+_GROWTH_LIMIT = 1e6
+# Steps between two looks at whether a free rollout is worth going on with.
+_CHECKED = 64
+# Values in a batch of states. A network's activations take some hundred times their room.
+BATCH_VALUES = 2**18
+
+
+class Step(NamedTuple):
+    """A batch at one time, in the data's units. Rows that have blown up hold NaN."""
+
+    index: int  # type: ignore[assignment]
+    states: Tensor
+    rates: Tensor
+    alive: Tensor
+
+
+# (index, states, alive) -> corrected states, or None to leave them
+Correction = Callable[[int, Tensor, Tensor], Tensor | None]
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Of the warning in `trust`: error per distance travelled, the drift's range and RMS, and for
+    a few variables the standardised training states."""
+
+    growth: float
+    low: list[float]
+    high: list[float]
+    typical: float
+    states: list[list[float]] = field(default_factory=list)
+
+
+@dataclass
+class Model:
+    dynamics: Dynamics
+    layout: Layout
+    solver: Solver
+    statistics: Statistics
+    calibration: Calibration | None = None
+
+    @property
+    def device(self) -> torch.device:
+        return self.statistics.mean.device
+
+    def to(self, device: str | torch.device) -> "Model":
+        self.dynamics.to(device)
+        self.statistics.to(device)
+        return self
+
+    def rhs(self, state: Any, time: float | None = None, inputs: Any = None) -> Any:
+        """d state / dt, for a state (*space, channel) or a batch of them."""
+        values = self.checked(state, batched=True)
+        batch = self.statistics.fill(values.reshape(-1, *self.layout.shape))
+        times = batch.new_full((len(batch),), float(time or 0), dtype=torch.float64)
+        known, size = self._inputs(inputs, len(batch)), max(1, BATCH_VALUES // self.layout.dof)
+        parts = (slice(start, start + size) for start in range(0, max(1, len(batch)), size))
+        with torch.set_grad_enabled(isinstance(state, Tensor) and torch.is_grad_enabled()):
+            rate = self.dynamics.bound_state_rate()
+            rates = torch.cat(
+                [rate(batch[at], times[at], None if known is None else known[at]) for at in parts]
+            )
+        return like(state, self.masked(rates).reshape(values.shape).to(values.dtype))
+
+    def rollout(self, state: Any, times: Any, inputs: Any = None) -> Any:
+        """The states (time, *space, channel) at `times`, starting from `state` at `times[0]`.
+
+        The times may be any distance apart. From a blow-up on, the states are NaN.
+        """
+        values, clock = self.checked(state), to_tensor(times).double()
+        require(
+            clock.ndim == 1 and len(clock) and clock.isfinite().all() and (clock.diff() > 0).all(),
+            "times must be a list of finite numbers that increase.",
+        )
+        known = self._inputs(inputs, len(clock))
+        with torch.set_grad_enabled(values.requires_grad and torch.is_grad_enabled()):
+            states = self._reduced_rollout(values, clock, known)
+            if states is None:
+                states = values.new_full((len(clock), *values.shape), torch.nan)
+                for step in self.stream(values[None], clock, known):
+                    states[step.index] = step.states[0]
+                    if step.index % _CHECKED == _CHECKED - 1 and not step.alive[0]:
+                        break
+        if len(lost := states.reshape(len(clock), -1)[:, 0].isnan().nonzero()):
+            warnings.warn(f"The rollout blew up at t = {clock[int(lost[0])]:g}.", stacklevel=2)
+        return like(state, self.masked(states))
+
+    def _reduced_rollout(
+        self, state: Tensor, times: Tensor, inputs: Tensor | None
+    ) -> Tensor | None:
+        reduced = (
+            None
+            if self.solver.is_adaptive
+            else self.dynamics.reduced(self.statistics.fill(state[None]))
+        )
+        if reduced is None:
+            return None
+        held = None if inputs is None else inputs[None]
+        steps = self.solver.segment(reduced.field, reduced.start, times[None].to(self.device), held)
+        path = torch.cat([reduced.start, *steps])
+        sound = bool(path.abs().max() < _GROWTH_LIMIT * (1 + reduced.start.abs().max()))
+        return reduced.expand(path).to(state.dtype) if sound else None
+
+    def stream(
+        self,
+        states: Tensor,
+        times: Tensor,
+        inputs: Tensor | None = None,
+        correct: Correction | None = None,
+    ) -> Iterator[Step]:
+        """Roll a batch of states out over shared times, with inputs (time, [batch,] input).
+
+        With a fixed-step solver, nothing in the loop makes a GPU wait for the host.
+        """
+        dynamics, field, count = self.dynamics, self.dynamics.bind(), len(states)
+        intervals, times = times.diff().tolist(), times.to(self.device)
+        inputs = None if inputs is None else inputs.to(self.device)
+        first = latent = dynamics.encode(self.statistics.fill(states.to(self.device)))
+        limit = _GROWTH_LIMIT * (1 + first.detach().abs().max())
+        alive = torch.ones(count, dtype=torch.bool, device=self.device)
+
+        for index, time in enumerate(times):
+            now = time.expand(count)
+            held = None if inputs is None else inputs[index].expand(count, -1)
+            alive = alive & (latent.abs().reshape(count, -1).amax(1) < limit)
+            # Rows that have blown up go back to the start, where they harm no solver.
+            (latent,) = _unless_lost(alive, (latent, first))
+            decoded = dynamics.decode(latent)
+            if correct and index and (corrected := correct(index, decoded, alive)) is not None:
+                latent = dynamics.revise(latent, corrected)
+                decoded = dynamics.decode(latent)
+            rate = field(latent, now, held)
+            alive = alive & rate.reshape(count, -1).sum(1).isfinite()
+            latent, rate, *shown = _unless_lost(
+                alive,
+                (latent, first),
+                (rate, 0.0),
+                (decoded, torch.nan),
+                (dynamics.decode_rate(rate), torch.nan),
+            )
+            yield Step(index, shown[0], shown[1], alive)
+            if index < len(intervals) and (not alive.is_cpu or alive.any()):
+                latent = self._advance(field, latent, now, intervals[index], held, rate)
+
+    def _advance(
+        self,
+        field: VectorField,
+        latent: Tensor,
+        time: Tensor,
+        interval: float,
+        inputs: Tensor | None,
+        rate: Tensor,
+    ) -> Tensor:
+        span, substeps = torch.full_like(time, interval), self.solver.substeps(interval)
+        try:
+            return self.solver.advance(field, latent, time, span, substeps, inputs, rate)
+        except SolverError:
+            if len(latent) == 1:
+                return torch.full_like(latent, torch.nan)
+        # An adaptive solver fails for a whole batch, so find the rows that are to blame.
+        held = [None] * len(latent) if inputs is None else inputs.split(1)
+        rows = zip(latent.split(1), held, rate.split(1), strict=True)
+        return torch.cat(
+            [self._advance(field, row, time[:1], interval, u, k) for row, u, k in rows]
+        )
+
+    def masked(self, states: Tensor) -> Tensor:
+        """With NaN outside the domain."""
+        geometry = self.layout.geometry
+        if geometry.mask.all():
+            return states
+        outside = ~geometry.on(states.device, "mask").reshape(*geometry.shape, 1)
+        return states.masked_fill(outside, torch.nan)
+
+    def checked(self, state: Any, batched: bool = False) -> Tensor:
+        values, shape = to_tensor(state).to(self.device), self.layout.shape
+        require(
+            (values.shape[-len(shape) :] if batched else values.shape) == shape,
+            f"The state has shape {tuple(values.shape)}, and this model needs {shape}, with the "
+            f"channels {list(self.layout.names)} last.",
+        )
+        return values
+
+    def _inputs(self, inputs: Any, rows: int) -> Tensor | None:
+        names = list(self.layout.input_names)
+        if inputs is None and not names:
+            return None
+        values = to_tensor([] if inputs is None else inputs).to(self.device)
+        require(
+            names and values.shape in ((len(names),), (rows, len(names))),
+            f"This model takes the inputs {names}, but got values of shape {tuple(values.shape)}.",
+        )
+        return values.expand(rows, -1)
+
+
+def _unless_lost(alive: Tensor, *pairs: tuple[Tensor, Tensor | float]) -> list[Tensor]:
+    """Of each pair, the first in the rows that are alive, and the second in the others."""
+    if alive.is_cpu and alive.all():
+        return [own for own, _ in pairs]
+    return [torch.where(alive.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs]

@@ -1,0 +1,1 @@
+"""Time stepping, POD and DEIM, on plain tensors."""

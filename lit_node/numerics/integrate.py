@@ -1,0 +1,218 @@
+"""Time stepping: the one integrator behind training, rollouts and the reference solver."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from lit_node.support.errors import UserError, require, require_at_least, require_positive
+
+# (states, times, inputs) -> d states / dt, each with a leading batch axis.
+VectorField = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+
+
+@dataclass(frozen=True)
+class Tableau:
+    """An explicit Runge-Kutta method, and the |step x eigenvalue| it is trusted with."""
+
+    stages: tuple[tuple[float, ...], ...]
+    weights: tuple[float, ...]
+    reach: float
+
+
+TABLEAUS = {
+    "euler": Tableau((), (1,), reach=0.5),
+    "ssprk3": Tableau(((1,), (1 / 4, 1 / 4)), (1 / 6, 1 / 6, 2 / 3), reach=1.5),
+    "rk4": Tableau(((1 / 2,), (0, 1 / 2), (0, 0, 1)), (1 / 6, 1 / 3, 1 / 3, 1 / 6), reach=2),
+}
+_FIXED = [f"torchdiffeq.{name}" for name in ("euler", "midpoint", "heun2", "heun3", "rk4")]
+_ADAPTIVE = ["dopri5", "dopri8", "bosh3", "fehlberg2", "adaptive_heun"]
+METHODS = [*TABLEAUS, *_FIXED, *_ADAPTIVE]
+
+
+class SolverError(UserError):
+    """An adaptive solver gave up."""
+
+
+@dataclass(frozen=True)
+class Solver:
+    """How to cross the interval between two snapshots.
+
+    A fixed-step method cuts it into the fewest equal steps that are no longer than `max_step`.
+    Times are float64 and belong to each sample; inputs are held over an interval.
+    """
+
+    method: str = "ssprk3"
+    max_step: float | None = None
+    rtol: float = 1e-5
+    atol: float = 1e-6
+    max_adaptive_steps: int = 1000
+
+    def __post_init__(self) -> None:
+        require(
+            self.method in METHODS,
+            f"Unknown solver {self.method!r}. Choose from {', '.join(METHODS)}.",
+        )
+        require_positive(max_step=self.max_step, rtol=self.rtol)
+        require_at_least(0, atol=self.atol)
+
+    @property
+    def is_adaptive(self) -> bool:
+        return self.method in _ADAPTIVE
+
+    def substeps(self, interval: float) -> int:
+        if self.max_step is None or self.is_adaptive:
+            return 1
+        # The slack absorbs times that were stored in float32.
+        return max(1, math.ceil(abs(interval) / self.max_step * 0.99))
+
+    def plan(self, times: Tensor) -> list[int]:
+        """The substeps of each interval of times (batch, snapshot)."""
+        return [self.substeps(longest) for longest in times.diff().abs().amax(0).tolist()]
+
+    def advance(
+        self,
+        field: VectorField,
+        state: Tensor,
+        time: Tensor,
+        interval: Tensor,
+        substeps: int,
+        inputs: Tensor | None = None,
+        rate: Tensor | None = None,
+        adjoint_parameters: Sequence[Tensor] | None = None,
+    ) -> Tensor:
+        """The state one interval later. `rate` is the field at the start, if already known."""
+        if self.method not in TABLEAUS:
+
+            def spared(value: Tensor, *rest: Any) -> Tensor:
+                return rate if value is state and rate is not None else field(value, *rest)
+
+            return self._odeint(spared, state, time, interval, substeps, inputs, adjoint_parameters)
+        tableau, step = TABLEAUS[self.method], interval / substeps
+        length = _per_sample(step, state)
+        for index in range(substeps):
+            start = time.add(step, alpha=index) if index else time
+            rates = [field(state, start, inputs) if index or rate is None else rate]
+            for row in tableau.stages:
+                stage = torch.addcmul(state, _combine(row, rates), length)
+                rates.append(field(stage, start.add(step, alpha=sum(row)), inputs))
+            state = torch.addcmul(state, _combine(tableau.weights, rates), length)
+        return state
+
+    def _odeint(
+        self,
+        field: VectorField,
+        state: Tensor,
+        time: Tensor,
+        interval: Tensor,
+        substeps: int,
+        inputs: Tensor | None,
+        adjoint_parameters: Sequence[Tensor] | None,
+    ) -> Tensor:
+        import torchdiffeq
+
+        length = _per_sample(interval, state)
+
+        # torchdiffeq has one clock for a batch, so it runs over the fraction of the interval.
+        def rescaled(fraction: Tensor, value: Tensor) -> Tensor:
+            return field(value, time + fraction.double() * interval, inputs) * length
+
+        # Its own step_size interpolates linearly, so the substeps are output times.
+        fractions = torch.linspace(0, 1, substeps + 1, dtype=torch.float64, device=state.device)
+        settings: dict[str, object] = {"method": self.method.removeprefix("torchdiffeq.")}
+        if self.is_adaptive:
+            options = {"max_num_steps": self.max_adaptive_steps}
+            settings |= {"rtol": self.rtol, "atol": self.atol, "options": options}
+        solve = torchdiffeq.odeint
+        if adjoint_parameters is not None:
+            solve, settings["adjoint_params"] = torchdiffeq.odeint_adjoint, adjoint_parameters
+        try:
+            return solve(rescaled, state, fractions, **settings)[-1]
+        except AssertionError as error:
+            raise SolverError(
+                f"{self.method} gave up ({str(error).splitlines()[0][:60]}): the model is stiff "
+                "or diverges. Loosen rtol and atol, or use a fixed-step solver such as rk4."
+            ) from error
+
+    def segment(
+        self,
+        field: VectorField,
+        state: Tensor,
+        times: Tensor,
+        inputs: Tensor | None = None,
+        recompute: bool = False,
+        adjoint_parameters: Sequence[Tensor] | None = None,
+        substeps: Sequence[int] | None = None,
+    ) -> Iterator[Tensor]:
+        """The differentiable states at `times[:, 1:]`, for times (batch, snapshot)."""
+        intervals = times.diff()
+        for index, count in enumerate(substeps or self.plan(times)):
+            held = None if inputs is None else inputs[:, index]
+            arguments = (field, state, times[:, index], intervals[:, index], count)
+            if recompute:
+                state = checkpoint(self.advance, *arguments, held, use_reentrant=False)
+            else:
+                state = self.advance(*arguments, held, adjoint_parameters=adjoint_parameters)
+            yield state
+
+
+def _per_sample(values: Tensor, state: Tensor) -> Tensor:
+    return values.to(state.dtype).reshape(-1, *[1] * (state.ndim - 1))
+
+
+def _combine(weights: Sequence[float], rates: Sequence[Tensor]) -> Tensor:
+    total = rates[-1] if weights[-1] == 1 else rates[-1] * weights[-1]
+    for weight, rate in zip(weights[:-1], rates, strict=False):
+        if weight:
+            total = total.add(rate, alpha=weight)
+    return total
+
+
+@torch.no_grad()
+def spectral_radius(
+    field: VectorField, state: Tensor, time: Tensor, inputs: Tensor | None
+) -> float:
+    """The largest |eigenvalue| of the field's Jacobian at a batch of states."""
+    rate = field(state, time, inputs)
+    # Power iteration finds the stiffest mode even if the state holds none of it yet.
+    size = 1e-3 * float(state.norm()) + 1e-6
+    noise = torch.randn(state.shape, generator=torch.Generator().manual_seed(0))
+    direction, growth = noise.to(state), []
+    for _ in range(16):
+        nudge = direction * (size / direction.norm().clamp(min=1e-30))
+        direction = field(state + nudge, time, inputs) - rate
+        growth.append(float(direction.norm()) / size)
+    return math.prod(growth[-4:]) ** 0.25
+
+
+@torch.no_grad()
+def choose_substeps(
+    method: str,
+    field: VectorField,
+    state: Tensor,
+    time: Tensor,
+    interval: float,
+    inputs: Tensor | None = None,
+    limit: int = 64,
+) -> int:
+    """The fewest steps per interval that are stable and accurate about a batch of states."""
+    if method in _ADAPTIVE:
+        return 1
+    radius = spectral_radius(field, state, time, inputs)
+    if not math.isfinite(radius):
+        return 1
+    reach = TABLEAUS[method].reach if method in TABLEAUS else 1
+    substeps = min(limit, max(1, math.ceil(radius * interval / reach)))
+
+    solver, span = Solver(method), torch.full_like(time, interval)
+    while substeps < limit:
+        coarse = solver.advance(field, state, time, span, substeps, inputs)
+        fine = solver.advance(field, state, time, span, 2 * substeps, inputs)
+        if not (coarse - fine).norm() > 1e-3 * (fine - state).norm() + 1e-6 * state.norm():
+            break
+        substeps = min(limit, math.ceil(1.4 * substeps))
+    return substeps

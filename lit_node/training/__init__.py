@@ -1,0 +1,1 @@
+"""The LightningModule and the DataModule, and the plain objects that do their work."""

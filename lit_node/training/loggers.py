@@ -1,0 +1,54 @@
+"""Where scores and figures go."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lightning import Trainer
+from lightning.pytorch.loggers import Logger, WandbLogger
+from lightning.pytorch.utilities import rank_zero_only
+
+from lit_node.runs.folder import RunFolder
+from lit_node.support.files import write_table
+
+
+class MetricsFile(Logger):
+    """metrics.csv, with a row per step that logged. A resumed run keeps its earlier rows."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        super().__init__()
+        self.file = folder.path / "metrics.csv"
+        self.rows = {int(row["step"]): row for row in folder.metrics()}
+
+    @property
+    def name(self) -> str:
+        return "metrics"
+
+    @property
+    def version(self) -> int:
+        return 0
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        """config.yaml holds them."""
+
+    @rank_zero_only
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        self.rows.setdefault(step or 0, {"step": step or 0}).update(metrics)
+
+    @rank_zero_only
+    def save(self) -> None:
+        if self.rows:
+            write_table(self.file, [row for _, row in sorted(self.rows.items())])
+
+
+def log_figure(trainer: Trainer, key: str, file: Path) -> None:
+    for logger in trainer.loggers:
+        if isinstance(logger, WandbLogger):
+            logger.log_image(key, [str(file)], step=logged_step(trainer))
+
+
+def logged_step(trainer: Trainer) -> int:
+    """The step that Lightning files this epoch's scores under; for a test, the one after."""
+    if trainer.testing:
+        return RunFolder(Path(trainer.default_root_dir)).summary.get("steps", 0)
+    return max(0, trainer.global_step - 1)

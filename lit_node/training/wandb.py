@@ -1,0 +1,133 @@
+"""Weights & Biases. It never prompts, and never holds a run up for long."""
+
+import hashlib
+import math
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from lightning.pytorch.loggers import WandbLogger
+
+import lit_node
+from lit_node.runs.folder import RunFolder, is_leader
+from lit_node.support.terminal import say
+
+
+@dataclass
+class WandbSettings:
+    """Weights & Biases.
+
+    Args:
+        mode: auto follows WANDB_MODE, and otherwise is online if you are logged in, else offline.
+        project: The W&B project.
+        entity: The W&B team or user.
+        group: Groups runs, such as the seeds of one setting.
+        tags: Of the run.
+        artifacts: Upload the best checkpoint when training ends.
+        timeout: Seconds to wait for the server before logging offline. The last upload gets ten
+            times as long.
+    """
+
+    mode: Literal["auto", "online", "offline", "disabled"] = "auto"
+    project: str = "lit_node"
+    entity: str | None = None
+    group: str | None = None
+    tags: list[str] = field(default_factory=list)
+    artifacts: bool = False
+    timeout: float = 30
+
+    def resolved_mode(self) -> str:
+        """Never online without a key: W&B would prompt for one, and wait for ever."""
+        mode = os.environ.get("WANDB_MODE", "online") if self.mode == "auto" else self.mode
+        return "offline" if mode == "online" and not _logged_in() else mode
+
+
+def _logged_in() -> bool:
+    # wandb.login would tell too, but it may contact the server.
+    from requests.utils import get_netrc_auth
+
+    server = os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")
+    keys = ("WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE")
+    return any(map(os.environ.get, keys)) or get_netrc_auth(server) is not None
+
+
+def code_version() -> str:
+    """The release, and a digest that also tells edited copies apart."""
+    digest = hashlib.sha256()
+    for file in sorted(Path(lit_node.__file__).parent.rglob("*.py")):
+        if file.parent.name != "callbacks":  # which only a wheel has here
+            digest.update(file.read_bytes())
+    return f"{lit_node.__version__}+{digest.hexdigest()[:10]}"
+
+
+@contextmanager
+def wandb_logger(
+    settings: WandbSettings | None, folder: RunFolder, config: dict[str, Any]
+) -> Iterator[WandbLogger | None]:
+    """Every command on a run folder adds to the same W&B run."""
+    if settings is None or settings.resolved_mode() == "disabled" or not is_leader():
+        yield None
+        return
+    run, failed = _start(settings, folder, config), True
+    run.define_metric("*", step_metric="trainer/global_step")
+    try:
+        yield WandbLogger(experiment=run)
+        failed = False
+    finally:
+        run.summary.update(_best_values(folder))
+        run.finish(exit_code=int(failed))
+
+
+def _best_values(folder: RunFolder) -> dict[str, float]:
+    """From the folder, which unlike an offline run remembers the time before a restart."""
+    best: dict[str, float] = {}
+    for row in folder.metrics():
+        for name, value in row.items():
+            ranked = name == "train/loss" or (name.startswith("val/") and name.endswith("error"))
+            if ranked and value < best.get(f"best/{name}", math.inf):
+                best[f"best/{name}"] = value
+    return best
+
+
+def _start(settings: WandbSettings, folder: RunFolder, config: dict[str, Any]) -> Any:
+    import wandb
+
+    summary = folder.summary
+    # A sweep's agent has chosen the id already.
+    identifier = summary.get("wandb_id") or os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6)
+    folder.update_summary(wandb_id=identifier)
+    origin = {name: summary[name] for name in ("fingerprint", "code_version") if name in summary}
+
+    limits: Any = {"init_timeout": settings.timeout, "finish_timeout": 10 * settings.timeout}
+    quiet: Any = {"silent": True}
+
+    def start(mode: Any) -> Any:
+        return wandb.init(
+            mode=mode,
+            dir=folder.path,
+            id=identifier,
+            name=folder.path.resolve().name,
+            resume="allow" if mode == "online" else None,
+            config=config | origin,
+            project=settings.project,
+            entity=settings.entity,
+            group=settings.group,
+            tags=settings.tags,
+            settings=wandb.Settings(console="off", **(limits if mode == "online" else quiet)),
+        )
+
+    try:
+        return start(settings.resolved_mode())
+    except wandb.Error as error:
+        say(f"W&B cannot be reached, so this run logs offline: {str(error).splitlines()[0]}")
+        wandb.teardown()
+        return start("offline")
+
+
+def log_checkpoint(logger: WandbLogger, file: Path) -> None:
+    run = logger.experiment
+    run.log_artifact(file, name=f"model-{run.id}", type="model", aliases=["best"])
