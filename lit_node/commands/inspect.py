@@ -68,6 +68,7 @@ def describe(trajectories: Sequence[Trajectory]) -> Iterator[str]:
         )
     if layout.input_names:
         yield f"Known inputs: {', '.join(layout.input_names)}"
+    yield from trajectories[0].notes
     try:
         splits = split_trajectories(trajectories)
     except UserError as error:

@@ -58,6 +58,7 @@ class Trajectory:
 
     `true_rhs` is the solver's right-hand side, where the data has one. Only diagnostics call it.
     `time_source` is the column or key that a reader took the times from.
+    `notes` say what the reader of the whole data set left out, reordered or assumed.
     """
 
     name: str
@@ -67,6 +68,7 @@ class Trajectory:
     inputs: np.ndarray | None = None
     true_rhs: VectorField | None = None
     time_source: str | None = None
+    notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.times)

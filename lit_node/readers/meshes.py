@@ -66,6 +66,8 @@ def from_arrays(
 
 
 def read_file(path: Path, options: Options) -> list[Trajectory]:
+    if path.suffix.lower() == ".vtu":
+        return read_files([path], options) or []
     try:
         if path.suffix.lower() != ".pvd":
             points, cells, snapshots = read_xdmf(path)
@@ -83,8 +85,10 @@ def read_file(path: Path, options: Options) -> list[Trajectory]:
     return _vtu_series(dict(zip(times, files, strict=True)), path, options)
 
 
-def read_snapshots(files: list[Path], options: Options) -> list[Trajectory]:
+def read_files(files: list[Path], options: Options) -> list[Trajectory] | None:
     """VTU files with no PVD: their TimeValue is the time, or else their place in the order."""
+    if any(file.suffix.lower() != ".vtu" for file in files):
+        return None
     stamps = [_vtu(file).field_data.get("TimeValue", [number]) for number, file in enumerate(files)]
     times = [float(np.ravel(stamp)[0]) for stamp in stamps]
     require(
