@@ -149,10 +149,10 @@ class StepFlow:
 
     def reattachment(self) -> float:
         """Where the flow along the floor last turns from backward to forward."""
-        from matplotlib.tri import LinearTriInterpolator, Triangulation
+        from scipy.interpolate import LinearNDInterpolator
 
         # Extrapolated to the wall from two heights, since u / y is close to linear there.
-        speed = LinearTriInterpolator(Triangulation(*self.nodes.T), self.velocity[0])
+        speed = LinearNDInterpolator(self.nodes, self.velocity[0])
         x = np.linspace(0.5, self.nodes[:, 0].max() - 1, 5000)
         shear = speed(x, 0 * x + 0.04) / 0.02 - speed(x, 0 * x + 0.08) / 0.08
         return float(x[np.flatnonzero(shear < 0)[-1]])
