@@ -28,6 +28,8 @@ TABLEAUS = {
     "euler": Tableau((), (1,), reach=0.5),
     "ssprk3": Tableau(((1,), (1 / 4, 1 / 4)), (1 / 6, 1 / 6, 2 / 3), reach=1.5),
     "rk4": Tableau(((1 / 2,), (0, 1 / 2), (0, 0, 1)), (1 / 6, 1 / 3, 1 / 3, 1 / 6), reach=2),
+    # Kutta's 3/8 rule, which is torchdiffeq's rk4 without its waits for the device.
+    "rk38": Tableau(((1 / 3,), (-1 / 3, 1), (1, -1, 1)), (1 / 8, 3 / 8, 3 / 8, 1 / 8), reach=2),
 }
 _FIXED = [f"torchdiffeq.{name}" for name in ("euler", "midpoint", "heun2", "heun3", "rk4")]
 _ADAPTIVE = ["dopri5", "dopri8", "bosh3", "fehlberg2", "adaptive_heun"]
@@ -154,7 +156,11 @@ class Solver:
             held = None if inputs is None else inputs[:, index]
             arguments = (field, state, times[:, index], intervals[:, index], count)
             if recompute:
-                state = checkpoint(self.advance, *arguments, held, use_reentrant=False)
+                # A CUDA graph cannot save the generator's state, and is given no random networks.
+                random = not (state.is_cuda and torch.cuda.is_current_stream_capturing())
+                state = checkpoint(
+                    self.advance, *arguments, held, use_reentrant=False, preserve_rng_state=random
+                )
             else:
                 state = self.advance(*arguments, held, adjoint_parameters=adjoint_parameters)
             yield state

@@ -35,9 +35,22 @@ class Segments(torch.utils.data.Dataset):
 
     def __init__(self, trajectories: Sequence[Trajectory]) -> None:
         self.lengths = np.array([len(trajectory) for trajectory in trajectories])
-        if self.lengths.sum() * trajectories[0].layout.dof <= _RESIDENT_VALUES:
+        self._resident = self.lengths.sum() * trajectories[0].layout.dof <= _RESIDENT_VALUES
+        if self._resident:
             trajectories = [replace(each, states=each.states[:]) for each in trajectories]
         self.trajectories = trajectories
+        # The states, times and inputs of all trajectories, end to end, once they are on a GPU.
+        self._on_device: list[Any] = []
+
+    def keep_on(self, device: torch.device) -> None:
+        """Cut later batches from a copy on this GPU, if the split is small enough to hold."""
+        self._on_device = []
+        if device.type != "cpu" and self._resident:
+            columns = zip(*((t.states, t.times, t.inputs) for t in self.trajectories), strict=True)
+            self._on_device = [
+                None if arrays[0] is None else torch.from_numpy(np.concatenate(arrays)).to(device)
+                for arrays in columns
+            ]
 
     def draw(
         self, count: int, snapshots: int, generator: np.random.Generator, from_first: bool = False
@@ -54,10 +67,25 @@ class Segments(torch.utils.data.Dataset):
     def spread(self, count: int) -> Batch:
         """Up to `count` single snapshots, evenly spaced over the split."""
         picks = np.unique(np.linspace(0, self.lengths.sum() - 1, count).round().astype(int))
-        return self[_origins(picks, self.lengths), 1]
+        return self._cut_on_host(_origins(picks, self.lengths), 1)
 
     def __getitem__(self, request: Request) -> Batch:
-        origins, snapshots = request
+        return self._cut_on_device(*request) if self._on_device else self._cut_on_host(*request)
+
+    def _cut_on_device(self, origins: np.ndarray, snapshots: int) -> Batch:
+        which, start = origins.T
+        ends = self.lengths.cumsum()[which, None]
+        wanted = ends - self.lengths[which, None] + start[:, None] + np.arange(snapshots)
+        # One small copy to the device carries the origins, the rows, and which rows are padding.
+        table = torch.from_numpy(np.hstack([origins, wanted.clip(max=ends - 1), wanted < ends]))
+        table = table.to(self._on_device[0].device, non_blocking=True)
+        moved, rows, inside = table.split([2, snapshots, snapshots], 1)
+        states, times, inputs = (None if each is None else each[rows] for each in self._on_device)
+        assert states is not None and times is not None
+        observed = ~states.isnan() & inside.bool().reshape(*rows.shape, *[1] * (states.ndim - 2))
+        return Batch(states, times, observed, inputs, moved)
+
+    def _cut_on_host(self, origins: np.ndarray, snapshots: int) -> Batch:
         parts = [self.trajectories[i].between(start, start + snapshots) for i, start in origins]
 
         def stacked(arrays: list[Any]) -> Tensor:
