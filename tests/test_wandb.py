@@ -6,9 +6,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import wandb
 import yaml
 from helpers import ONE_CASE, TINY, command, summary, waves
+from wandb.proto.wandb_internal_pb2 import Record
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
+
+from lit_node.training.wandb import WandbSettings
 
 FIT = (
     "fit --config grid.yaml --data.path waves.nc --run_dir run --data.batches_per_epoch 5 "
@@ -55,6 +59,45 @@ def test_a_resumed_run_keeps_its_id():
     command(FIT)
     ids = [each.name.split("-")[3] for each in Path("run/wandb").glob("offline-run-*")]
     assert ids == [summary("run")["wandb_id"]] * 2
+    assert [first_run_record(log).resume for log in Path("run/wandb").glob("off*/*.wandb")] == [
+        True
+    ] * 2
+
+
+def first_run_record(log):
+    """What `wandb sync` tells the server. A log is a header, then checksummed, sized records."""
+    content, start = log.read_bytes(), 7
+    while True:
+        end = start + 7 + int.from_bytes(content[start + 4 : start + 6], "little")
+        record, start = Record.FromString(content[start + 7 : end]), end
+        if record.HasField("run"):
+            return record.run
+
+
+@pytest.mark.parametrize(
+    ("stored_mode", "login", "asked", "expected"),
+    [
+        (None, "127.0.0.1:9", "auto", "online"),
+        (None, "127.0.0.1:10", "auto", "offline"),
+        ("offline", "127.0.0.1:9", "auto", "offline"),
+        ("disabled", "127.0.0.1:9", "auto", "disabled"),
+        ("offline", "127.0.0.1:9", "online", "online"),
+    ],
+)
+def test_wandbs_own_settings_decide_the_mode(stored_mode, login, asked, expected, monkeypatch):
+    """The files are those of `wandb offline` and `wandb login --host`. No run is started."""
+    Path("wandb").mkdir()
+    mode = f"mode = {stored_mode}\n" if stored_mode else ""
+    Path("wandb/settings").write_text(f"[default]\nbase_url = http://127.0.0.1:9\n{mode}")
+    Path("netrc").write_text(f"machine {login}\n  login user\n  password {'0' * 40}\n")
+    for name in ("WANDB_MODE", "WANDB_API_KEY", "WANDB_BASE_URL"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("NETRC", "netrc")
+    wandb.teardown()
+    try:
+        assert WandbSettings(asked).resolved_mode() == expected
+    finally:
+        wandb.teardown()
 
 
 def test_the_sweep_files_command_trains_with_its_values(monkeypatch):

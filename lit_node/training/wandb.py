@@ -16,13 +16,17 @@ import lit_node
 from lit_node.runs.folder import RunFolder, is_leader
 from lit_node.support.terminal import say
 
+# The last upload may carry figures and a checkpoint, so it gets this many times the timeout.
+_UPLOAD_TIMEOUTS = 10
+
 
 @dataclass
 class WandbSettings:
     """Weights & Biases.
 
     Args:
-        mode: auto follows WANDB_MODE, and otherwise is online if you are logged in, else offline.
+        mode: auto follows W&B's own settings, such as WANDB_MODE and `wandb offline`. Without a
+            login, a run is offline.
         project: The W&B project.
         entity: The W&B team or user.
         group: Groups runs, such as the seeds of one setting.
@@ -41,25 +45,39 @@ class WandbSettings:
     timeout: float = 30
 
     def resolved_mode(self) -> str:
-        """Never online without a key: W&B would prompt for one, and wait for ever."""
-        mode = os.environ.get("WANDB_MODE", "online") if self.mode == "auto" else self.mode
-        return "offline" if mode == "online" and not _logged_in() else mode
+        """Never online without a key, because W&B would prompt for one and wait for ever."""
+        if self.mode in ("offline", "disabled"):
+            return self.mode
+        import wandb
+
+        # These combine the environment with the files that W&B's own commands write.
+        own = wandb.setup().settings
+        mode = own.mode if self.mode == "auto" else self.mode
+        if mode == "disabled":
+            return mode
+        return "offline" if mode in ("offline", "dryrun") or not _logged_in(own) else "online"
 
 
-def _logged_in() -> bool:
+def _logged_in(settings: Any) -> bool:
     # wandb.login would tell too, but it may contact the server.
-    from requests.utils import get_netrc_auth
+    from wandb.errors import AuthenticationError
+    from wandb.sdk.lib.wbauth import read_netrc_auth
 
-    server = os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")
-    keys = ("WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE")
-    return any(map(os.environ.get, keys)) or get_netrc_auth(server) is not None
+    try:
+        return bool(
+            settings.api_key
+            or settings.identity_token_file
+            or read_netrc_auth(host=settings.base_url)
+        )
+    except AuthenticationError:  # the stored key is malformed
+        return False
 
 
 def code_version() -> str:
-    """The release, and a digest that also tells edited copies apart."""
+    """The release number, and a digest of the source that tells edited copies apart."""
     digest = hashlib.sha256()
     for file in sorted(Path(lit_node.__file__).parent.rglob("*.py")):
-        if file.parent.name != "callbacks":  # which only a wheel has here
+        if file.parent.name != "callbacks":  # only a wheel has that folder inside the package
             digest.update(file.read_bytes())
     return f"{lit_node.__version__}+{digest.hexdigest()[:10]}"
 
@@ -69,7 +87,7 @@ def wandb_logger(
     settings: WandbSettings | None, folder: RunFolder, config: dict[str, Any]
 ) -> Iterator[WandbLogger | None]:
     """Every command on a run folder adds to the same W&B run."""
-    if settings is None or settings.resolved_mode() == "disabled" or not is_leader():
+    if settings is None or not is_leader() or settings.resolved_mode() == "disabled":
         yield None
         return
     run, failed = _start(settings, folder, config), True
@@ -83,7 +101,7 @@ def wandb_logger(
 
 
 def _best_values(folder: RunFolder) -> dict[str, float]:
-    """From the folder, which unlike an offline run remembers the time before a restart."""
+    """The lowest loss and errors. The folder has those from before a restart; W&B may not."""
     best: dict[str, float] = {}
     for row in folder.metrics():
         for name, value in row.items():
@@ -97,12 +115,15 @@ def _start(settings: WandbSettings, folder: RunFolder, config: dict[str, Any]) -
     import wandb
 
     summary = folder.summary
-    # A sweep's agent has chosen the id already.
+    # In a W&B sweep, the agent has already chosen the run's id.
     identifier = summary.get("wandb_id") or os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6)
     folder.update_summary(wandb_id=identifier)
     origin = {name: summary[name] for name in ("fingerprint", "code_version") if name in summary}
 
-    limits: Any = {"init_timeout": settings.timeout, "finish_timeout": 10 * settings.timeout}
+    limits: Any = {
+        "init_timeout": settings.timeout,
+        "finish_timeout": _UPLOAD_TIMEOUTS * settings.timeout,
+    }
     quiet: Any = {"silent": True}
 
     def start(mode: Any) -> Any:
@@ -111,7 +132,8 @@ def _start(settings: WandbSettings, folder: RunFolder, config: dict[str, Any]) -
             dir=folder.path,
             id=identifier,
             name=folder.path.resolve().name,
-            resume="allow" if mode == "online" else None,
+            # Offline too, so that `wandb sync` appends a resumed stretch to the earlier ones.
+            resume="allow",
             config=config | origin,
             project=settings.project,
             entity=settings.entity,
