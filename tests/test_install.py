@@ -1,10 +1,12 @@
 import os
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 from helpers import ONE_CASE, QUIET, TINY, summary
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -26,3 +28,11 @@ def test_the_wheel_runs_beside_a_users_own_callbacks(tmp_path):
     assert result.returncode == 0, result.stderr
     assert "Warning" not in result.stderr
     assert summary("runs/vortex_1")["finished"]
+
+
+def test_no_requirement_admits_a_release_that_is_unsafe_or_broken():
+    """torch 2.9.1 has GHSA-63cw-57p8-fm3p. The others do not work with our NumPy or pandas."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    admitted = {each.name: each.specifier for each in map(Requirement, project["dependencies"])}
+    bad = {"torch": "2.9.1", "cftime": "1.6.3", "meshio": "5.3.4", "openpyxl": "3.1.4"}
+    assert [name for name in bad if name in admitted and bad[name] in admitted[name]] == []

@@ -6,6 +6,9 @@ import pytest
 import yaml
 from helpers import command
 
+from lit_node.commands.arguments import Arguments
+from lit_node.commands.parser import App
+from lit_node.runs.slurm import Job
 from lit_node.support.errors import UserError
 
 HOSTILE = "$(touch x); y 'z'\n#SBATCH --oops"
@@ -56,3 +59,35 @@ def test_an_array_gives_each_task_its_settings_and_names_stay_text(tmp_path, mon
 def test_a_job_that_cannot_work_is_refused(options, message):
     with pytest.raises(UserError, match=message):
         command(f"launch --config vortex.yaml --dry_run {options}")
+
+
+@pytest.mark.parametrize(("runs", "address"), [(["a"], "70"), (["a", "b"], "70_1")])
+def test_a_job_signals_and_requeues_itself_alone(runs, address, tmp_path):
+    """In an array's last task, SLURM_JOB_ID is the whole array's."""
+    stubs = {
+        "srun": "kill -USR1 $PPID; until [ -e calls ]; do sleep 0.01; done; exit 138",
+        "scancel": 'echo "$@" >>calls',
+        "scontrol": 'echo "$@" >>calls',
+    }
+    for name, body in stubs.items():
+        Path(name).write_text(f"#!/bin/sh\n{body}\n")
+        Path(name).chmod(0o755)
+    ids = {"SLURM_JOB_ID": "70", "SLURM_ARRAY_JOB_ID": "70", "SLURM_ARRAY_TASK_ID": "1"}
+    script = Job(nodes=1, tasks=1).script("job", "python", str(tmp_path), runs)
+    environment = ids | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    subprocess.run(["bash", "-c", script], env=environment, timeout=30)
+    assert Path("calls").read_text() == f"--signal=USR1 {address}\nrequeue {address}\n"
+
+
+@pytest.mark.parametrize(
+    ("options", "precision"),
+    [
+        ("--config table.yaml --config a100.yaml", "64-true"),
+        ("--config table.yaml --config a100.yaml --config a100_nodes.yaml", "64-true"),
+        ("--config table.yaml --config a100.yaml --trainer.precision 32-true", "32-true"),
+        ("--config vortex_paper.yaml --config a100.yaml", "bf16-mixed"),
+    ],
+)
+def test_a_hardware_config_keeps_a_models_float64(options, precision):
+    app = App("fit", Arguments(options.split()).options, lambda parser: None)
+    assert app.config["trainer"]["precision"] == precision

@@ -33,7 +33,13 @@ NodeName={host} NodeAddr=127.0.0.1 CPUs=2
 PartitionName=main Nodes=ALL Default=YES
 """
 SLOW = """
-import time, lightning
+import os, pathlib, time, lightning
+class Held(lightning.Callback):
+    def on_train_batch_start(self, trainer, *rest):
+        pathlib.Path("held_" + os.environ["SLURM_ARRAY_TASK_ID"]).touch()
+        (stop,) = (each for each in trainer.callbacks if hasattr(each, "received"))
+        while not (stop.received or os.path.exists("release")):
+            time.sleep(0.1)
 class Slow(lightning.Callback):
     def on_train_batch_start(self, trainer, *rest):
         time.sleep(0.2 * trainer.global_rank)
@@ -133,3 +139,24 @@ def test_an_array_trains_each_seed(submit):
     until(lambda: not slurm("squeue", "--noheader"))
     assert all(summary(f"seeds/{name}")["finished"] for name in ("0_seed_3", "1_seed_4"))
     command("compare seeds")
+
+
+def test_an_arrays_last_task_requeues_alone(submit):
+    """That task's job id is the array's. The first task is still running, and must not notice."""
+    job = submit(
+        f"launch {FIT} --gpus 0 --cpus 1 --seeds [3,4] --run_dir seeds",
+        "--trainer.callbacks slow.Held",
+    )
+    until(lambda: len(list(Path().glob("held_*"))) == 2)
+    assert state(f"{job}_1")["JobId"] == job
+    slurm("scancel", "--batch", "--signal=USR1", f"{job}_1")
+    until(lambda: state(f"{job}_1")["Restarts"] == "1")
+    Path("release").touch()
+    until(lambda: not slurm("squeue", "--noheader"))
+    tasks = [state(f"{job}_{task}") for task in (0, 1)]
+    assert [(each["JobState"], each["Restarts"]) for each in tasks] == [
+        ("COMPLETED", "0"),
+        ("COMPLETED", "1"),
+    ]
+    assert log("seeds").count("Stopped by SIGUSR1") == 1
+    assert all(summary(f"seeds/{name}")["finished"] for name in ("0_seed_3", "1_seed_4"))

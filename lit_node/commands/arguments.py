@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from lit_node.runs.config import find_config, read_yaml
+from lit_node.runs.config import find_config, flattened, read_yaml
 from lit_node.runs.vetting import vetted
 from lit_node.support.errors import require
 
@@ -17,13 +17,21 @@ class Arguments:
     def __init__(self, options: Sequence[str]) -> None:
         self.options: list[str] = []
         self.config_names: list[str] = []
+        precision = ""
         for flag, value in _pairs(options):
+            kept = []
             if flag in ("--config", "-c") and value is not None:
                 path = find_config(value)
                 self.config_names.append(path.stem)
                 require(read_yaml(path), f"{path} holds no settings. Add some, or leave it out.")
-                value = str(path)
+                value, asked = str(path), flattened(read_yaml(path)).get("trainer.precision")
+                # A hardware config's mixed precision is for speed, and a model's float64 is a need.
+                if precision in ("64", "64-true") and str(asked).endswith("-mixed"):
+                    kept = [f"--trainer.precision={precision}"]
+                else:
+                    precision = str(asked or precision)
             self.options += [flag] if value is None else [f"{flag}={value}"]
+            self.options += kept
 
     def value(self, flag: str) -> str | None:
         given = [

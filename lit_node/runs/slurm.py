@@ -13,7 +13,7 @@ _MAX_REQUEUES = 100
 _BODY = """
 # Before the time limit, SLURM signals this script. The ranks then save and stop, and it requeues.
 requeue=no
-trap 'requeue=yes; scancel --signal=USR1 "$SLURM_JOB_ID"' USR1
+trap 'requeue=yes; scancel --signal=USR1 "$job"' USR1
 trap 'stopped=yes' TERM
 
 srun --kill-on-bad-exit --cpus-per-task={cpus} {command} &
@@ -24,7 +24,7 @@ while wait "$step"; status=$?; kill -0 "$step" 2>/dev/null; do :; done
 if [[ -n ${{stopped-}} ]]; then
     exit 143
 elif [[ $status != 0 && $requeue == yes && ${{SLURM_RESTART_COUNT-0}} -lt {limit} ]]; then
-    scontrol requeue "$SLURM_JOB_ID"
+    scontrol requeue "$job"
 fi
 exit "$status"
 """
@@ -105,9 +105,11 @@ class Job:
         lines += [f"cd {shlex.quote(directory)} || exit", f"export OMP_NUM_THREADS={self.cpus}"]
         if array:
             lines += ["runs=(", *(f"    {shlex.quote(run)}" for run in runs), ")"]
-        lines.append(
-            "run=${runs[$SLURM_ARRAY_TASK_ID]}" if array else f"run={shlex.quote(runs[0])}"
-        )
+            lines.append("run=${runs[$SLURM_ARRAY_TASK_ID]}")
+            # The last task's SLURM_JOB_ID is the array's own, and would address every task.
+            lines.append("job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID")
+        else:
+            lines += [f"run={shlex.quote(runs[0])}", "job=$SLURM_JOB_ID"]
         command = shlex.join([python, "-m", "lit_node", "fit", *extra])
         command += ' --config "$run/config.yaml" --run_dir "$run"'
         return "\n".join(
