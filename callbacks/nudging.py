@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from lit_node.assimilation.corrector import Corrector
 from lit_node.assimilation.method import Method, PolicyName, SpreadingName
-from lit_node.assimilation.setting import Setting
+from lit_node.assimilation.space import ObservationSpace
 from lit_node.evaluation.evaluation import Evaluation
 from lit_node.model.model import Model
 
@@ -16,12 +17,12 @@ class NudgedRollout(CaseCallback):
     Args:
         policies: Where the sensors go; one rollout each.
         spreading: How corrections spread. By default, each policy's own way.
-        gain: A correction closes 1 - exp(-gain) of the gap at a sensor.
-        budget: Sensors. By default, one for every 64 values in a state, up to 256.
-        window: Right-hand sides that a policy remembers.
-        bandwidth: Of the KDE, in sensor spacings.
-        interval: Snapshots from one correction to the next.
-        noise: Of each reading, in standard deviations of the training data.
+        gain: A correction closes 1 - exp(-gain) of the innovation at a sensor.
+        budget: The number of sensors. By default, one for every 64 values in a state, up to 256.
+        window: The number of right-hand sides that a policy remembers.
+        bandwidth: The width of the KDE's kernel, in sensor spacings.
+        interval: The number of snapshots from one correction to the next.
+        noise: The noise level of a reading, in standard deviations of the training data.
         every_n_epochs: How often it runs during training; 0 for the test alone.
     """
 
@@ -47,7 +48,7 @@ class NudgedRollout(CaseCallback):
 
     def check(self, model: Model) -> None:
         for method in self.methods.values():
-            Setting(method, model)
+            Corrector(method, model)
 
     def before_case(self, evaluation: Evaluation) -> None:
         evaluation.methods.update(self.methods)
@@ -55,4 +56,4 @@ class NudgedRollout(CaseCallback):
     def after_case(self, evaluation: Evaluation) -> None:
         for name, method in self.methods.items():
             evaluation.scores[f"{name}/mean_error"] = evaluation.curves[name].mean
-            evaluation.scores["sensors"] = Setting(method, evaluation.model).budget
+            evaluation.scores["sensors"] = ObservationSpace(evaluation.model, method.budget).budget

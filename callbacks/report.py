@@ -10,7 +10,7 @@ from lightning import Trainer
 from lit_node.evaluation.diagnosis import Diagnosis
 from lit_node.evaluation.evaluation import Evaluation
 from lit_node.evaluation.scores import mean_scores
-from lit_node.evaluation.trust import Signs
+from lit_node.evaluation.trust import DriftMonitor
 from lit_node.evaluation.watchers import Probe, Snapshots
 from lit_node.plots.curves import case_title, error_curves, probe_series
 from lit_node.plots.fields import comparison
@@ -75,10 +75,13 @@ class Report(CaseCallback):
     def before_case(self, evaluation: Evaluation) -> None:
         if self.stage == "test":
             layout, times = evaluation.model.layout, evaluation.case.trajectory.times
-            self._snapshots, self._signs = Snapshots(times, layout), Signs(evaluation.model, times)
+            self._snapshots, self._monitor = (
+                Snapshots(times, layout),
+                DriftMonitor(evaluation.model, times),
+            )
             place = self.simulator and self.simulator.probe
             self._probes = [Probe(layout, place or ())] if place or not layout.geometry.ndim else []
-            evaluation.watchers += [self._snapshots, self._signs, *self._probes]
+            evaluation.watchers += [self._snapshots, self._monitor, *self._probes]
 
     def after_case(self, evaluation: Evaluation) -> None:
         free = evaluation.curves["free"]
@@ -105,7 +108,7 @@ class Report(CaseCallback):
             **evaluation.scores,
             "worst": self._snapshots.worst_place(evaluation.model),
         }
-        if verdict := self._signs.verdict():
+        if verdict := self._monitor.verdict():
             warned = verdict.distrust_from
             result["time_to_warning"] = None if warned is None else warned - float(times[0])
         self._curves.append(

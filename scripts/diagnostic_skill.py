@@ -15,7 +15,7 @@ import lit_node
 from lit_node.assimilation.method import FREE
 from lit_node.evaluation.diagnosis import Diagnosis
 from lit_node.evaluation.evaluation import Evaluation
-from lit_node.evaluation.trust import LIMIT, Signs
+from lit_node.evaluation.trust import LIMIT, DriftMonitor
 from lit_node.numerics.windows import DeimSettings
 from lit_node.simulators import VortexMerger
 from lit_node.simulators.vortex import CASES, VortexCase
@@ -53,11 +53,11 @@ def main(cnn_run: Path, spectral_run: Path, seed: int = 5) -> None:
             for case in simulator.split(simulator.trajectories(), from_start=False).test:
                 times = case.trajectory.times
                 settings = DeimSettings(window=32, stride=len(times) // 100)
-                signs, diagnosis = Signs(model, times), Diagnosis(model, case, settings)
-                watcher = signs if own else diagnosis
+                monitor, diagnosis = DriftMonitor(model, times), Diagnosis(model, case, settings)
+                watcher = monitor if own else diagnosis
                 evaluation = Evaluation(model, case, "relative_l2", {"free": FREE}, [watcher]).run()
                 errors, ends = evaluation.curves["free"].errors, slice(31, None, settings.stride)
-                if own and (verdict := signs.verdict()):
+                if own and (verdict := monitor.verdict()):
                     windows.append(np.c_[errors, verdict.estimated_error, times][ends])
                 else:
                     pooled["error"].extend(errors[ends][: len(diagnosis.windows["free"])])

@@ -35,7 +35,7 @@ def tune(sweep: Sweep, cases: list[Any], method: Method, names: list[str]) -> tu
     """Coordinate descent, twice through the settings."""
     errors: dict[Method, float] = {}
     for name in names * 2:
-        trials = [replace(method, **{name: value}).essence() for value in CHOICES[name]]
+        trials = [replace(method, **{name: value}).canonical() for value in CHOICES[name]]
         fresh = [trial for trial in dict.fromkeys([method, *trials]) if trial not in errors]
         means = np.reshape([each.curve.mean for each in sweep.run(cases, fresh)], (len(cases), -1))
         errors.update(zip(fresh, means.mean(0), strict=True))
@@ -56,15 +56,11 @@ def main(
     sweep = Sweep(run.model, data.norm)
     print("methods:")
     for policy, spreading in (pair for pair in COMBINATIONS if only in (None, pair[0])):
-        start = Method(policy, spreading, budget=budget, noise=noise, moving=moving).essence()
+        start = Method(policy, spreading, budget=budget, noise=noise, moving=moving).canonical()
         # The paper does not say whether `random` redraws, so it gets the better of the two.
         names = [n for n in CHOICES if n != "moving" or (moving and policy == "random")]
         method, error = tune(sweep, data.splits.val, start, names)
-        used = [
-            n
-            for n in names
-            if any(replace(method, **{n: v}).essence() != method for v in CHOICES[n])
-        ]
+        used = [n for n in names if n in method.used()]
         entry = {"policy": policy, "spreading": spreading} | {n: asdict(method)[n] for n in used}
         line = yaml.safe_dump(entry, default_flow_style=True, sort_keys=False, width=200).strip()
         print(f"  - {line}  # {100 * error:.3g}%", flush=True)

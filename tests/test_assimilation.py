@@ -9,9 +9,9 @@ from scipy.interpolate import RBFInterpolator
 from sklearn.neighbors import KernelDensity
 
 import lit_node
-from lit_node.assimilation.corrector import POLICIES, SPREADINGS, Corrector
-from lit_node.assimilation.method import FREE, Method
-from lit_node.assimilation.setting import Setting
+from lit_node.assimilation.corrector import Corrector
+from lit_node.assimilation.method import FREE, POLICIES, SPREADINGS, Method
+from lit_node.assimilation.nudging import SimulatedSensors
 from lit_node.evaluation.evaluation import Evaluation
 from lit_node.evaluation.sweep import expand
 from lit_node.model.outside import wrap
@@ -49,13 +49,15 @@ def test_nudging_converges_to_a_direct_integration_of_equation_21():
 
 def test_kde_ranks_points_as_scikit_learn_does():
     layout = grid_layout(20, 17, periodic=False)
-    setting = Setting(Method("deim_kde", budget=40, window=5, kde="ranked"), model_of(None, layout))
-    policy, plain = POLICIES["deim_kde"](setting), POLICIES["deim"](setting)
+    policy, plain = (
+        Corrector(Method(name, budget=40, window=5, kde="ranked"), model_of(None, layout)).policy
+        for name in ("deim_kde", "deim")
+    )
     for rate in torch.randn(5, 340, generator=torch.Generator().manual_seed(0)):
-        policy.see(rate)
-        plain.see(rate)
+        policy.add_rate(rate)
+        plain.add_rate(rate)
     points, seeds = layout.geometry.points.numpy(), plain.select().numpy()
-    kde = KernelDensity(bandwidth=setting.method.bandwidth * setting.spacing).fit(points[seeds])
+    kde = KernelDensity(bandwidth=Method.bandwidth * policy.space.spacing).fit(points[seeds])
     density, chosen = kde.score_samples(points), policy.select().numpy()
     assert set(seeds) < set(chosen)
     assert density[np.setdiff1d(chosen, seeds)].min() >= np.delete(density, chosen).max() - 1e-6
@@ -63,12 +65,12 @@ def test_kde_ranks_points_as_scikit_learn_does():
 
 def test_rbf_is_scipys_smoothed_interpolant():
     layout = grid_layout(12, 9, periodic=False)
-    setting = Setting(Method("random", "rbf", gain=50, budget=10), model_of(None, layout))
-    spreading, sensors = SPREADINGS["rbf"](setting), POLICIES["random"](setting).select()
+    corrector = Corrector(Method("random", "rbf", gain=50, budget=10), model_of(None, layout))
+    spreading, sensors = corrector.spreading, corrector.policy.select()
     readings, points = torch.linspace(-1, 2, 10).double(), layout.geometry.points
     epsilon = 1 / (spreading.width * 2**0.5)
     expected = RBFInterpolator(
-        points[sensors], readings, None, setting.method.ridge, "gaussian", epsilon, degree=-1
+        points[sensors], readings, None, Method.ridge, "gaussian", epsilon, degree=-1
     )
     found = spreading.correct(torch.zeros(1, 108).double(), sensors, readings)
     np.testing.assert_allclose(found[0], expected(points), atol=1e-9)
@@ -93,22 +95,21 @@ def walled(model):
 def test_exactly_the_budget_of_distinct_sensors_on_values_that_move(policy, budget, seed, kde):
     layout = holed_layout()
     method = Method(policy, budget=budget, window=4, seed=seed, kde=kde)
-    setting = Setting(method, walled(model_of(None, layout)))
-    chooser = POLICIES[policy](setting)
-    for rate in setting.normal(6, 240) ** 7:
-        chooser.see(rate)
-    sensors = chooser.select()
+    corrector = Corrector(method, walled(model_of(None, layout)))
+    for rate in corrector.space.normal(6, 240) ** 7:
+        corrector.add_rate(rate)
+    sensors = corrector.policy.select()
     assert len(sensors) == len(sensors.unique()) == (4 if policy == "deim" else budget)
     assert layout.geometry.mask[sensors // 2].all()
-    assert setting.statistics.evolving.flatten()[sensors].all()
+    assert corrector.space.statistics.evolving.flatten()[sensors].all()
 
 
 @pytest.mark.parametrize("spreading", SPREADINGS)
 def test_a_reading_on_a_wall_changes_nothing(spreading):
     def corrected(*sensors):
         method = Method("adaptive", spreading, budget=3, members=4)
-        corrector = Corrector(Setting(method, walled(model_of(None, holed_layout()))))
-        corrector.see(torch.ones(240))
+        corrector = Corrector(method, walled(model_of(None, holed_layout())))
+        corrector.add_rate(torch.ones(240))
         states = corrector.spreading.forecast(corrector.spreading.start(torch.zeros(240).double()))
         return corrector.correct(states, torch.tensor(sensors), torch.ones(len(sensors)).double())
 
@@ -117,8 +118,8 @@ def test_a_reading_on_a_wall_changes_nothing(spreading):
 
 
 def test_uniform_sensors_form_a_lattice():
-    setting = Setting(Method("uniform", budget=16), model_of(None, grid_layout(16, 16)))
-    rows, columns = np.divmod(POLICIES["uniform"](setting).select().numpy(), 16)
+    corrector = Corrector(Method("uniform", budget=16), model_of(None, grid_layout(16, 16)))
+    rows, columns = np.divmod(corrector.policy.select().numpy(), 16)
     assert len(set(rows % 4)) == len(set(columns % 4)) == 1
 
 
@@ -194,8 +195,9 @@ def test_a_rollout_does_not_depend_on_its_batch():
 
 def test_readings_have_the_stated_noise_and_losses():
     method = Method("uniform", gain=50, budget=2000, noise=0.3, missing=0.25)
-    corrector = Corrector(Setting(method, model_of(None, grid_layout(2000))))
-    states = corrector(1, torch.zeros(1, 2000).double(), lambda s: torch.full(s.shape, 5.0))
+    corrector = Corrector(method, model_of(None, grid_layout(2000)))
+    nudging = SimulatedSensors(corrector, lambda sensors: torch.full(sensors.shape, 5.0))
+    states = nudging(1, torch.zeros(1, 2000).double())
     heard = states[states != 0]
     assert len(heard) / 2000 == pytest.approx(0.75, abs=0.03)
     assert float(heard.std()) == pytest.approx(0.3, rel=0.05)

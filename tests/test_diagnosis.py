@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 from helpers import case_of, grid_layout, model_of, moving_blob, transport
-from lit_node.deim import diagnosis
 
 from lit_node.assimilation.method import FREE
+from lit_node.evaluation import diagnosis
 from lit_node.evaluation.evaluation import Evaluation
 from lit_node.evaluation.rom import PodDeim, PodGalerkin
-from lit_node.evaluation.trust import Signs, calibrate
+from lit_node.evaluation.trust import DriftMonitor, calibrate
 from lit_node.numerics.windows import DeimSettings
 from lit_node.simulators.vortex import CASES
 from lit_node.simulators.vorticity import VorticityEquation
@@ -50,11 +50,11 @@ def test_the_warning_comes_where_a_model_leaves_what_it_knows():
     found = {}
     for height in (1.5, 6):
         taller = case_of(height * case.trajectory.states, case.trajectory.times, layout)
-        signs = Signs(model, case.trajectory.times)
+        monitor = DriftMonitor(model, case.trajectory.times)
         curve = (
-            Evaluation(model, taller, "relative_l2", {"free": FREE}, [signs]).run().curves["free"]
+            Evaluation(model, taller, "relative_l2", {"free": FREE}, [monitor]).run().curves["free"]
         )
-        found[height] = signs.verdict(), curve
+        found[height] = monitor.verdict(), curve
     verdict, curve = found[1.5]
     assert verdict.distrust_from is None
     assert verdict.estimated_error[-1] == pytest.approx(curve.final, rel=0.2)

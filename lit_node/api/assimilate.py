@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from lit_node.assimilation.method import Method
+from lit_node.assimilation.nudging import Frame
 from lit_node.data.geometry import Geometry
-from lit_node.evaluation.evaluation import Evaluation, Frame
+from lit_node.evaluation.evaluation import Evaluation
 from lit_node.model.model import Model
 from lit_node.model.outside import model_and_case
 from lit_node.support.arrays import like

@@ -5,31 +5,40 @@ import math
 import torch
 from torch import Tensor
 
+from lit_node.assimilation.background import BackgroundVariance
 from lit_node.assimilation.policies import Policy
-from lit_node.assimilation.setting import Setting
+from lit_node.assimilation.space import ObservationSpace
 
+# Steps of this fraction fill an interval more evenly than those of any other.
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
-# Sensor density grows as the variance to this power.
-_CROWDING = 0.8
+# Sensor density grows as the variance to this power. It is below 1 because sensors that crowd
+# together read much the same error.
+_DENSITY_EXPONENT = 0.8
 
 
 class Adaptive(Policy):
-    """Cuts a tour of the domain into stretches of equal expected error, with a sensor in each.
+    """Systematic sampling in proportion to the background variance, along a tour of the domain.
 
-    The sensors slide along their stretches from one correction to the next, so they seldom
-    repeat. No ranking is involved: a small change moves a sensor to a neighbour at most.
+    With C the running sum of (diag B)^0.8 along the tour, sensor k of n lies where C reaches
+    (k + phase) / n of its total. The phase advances by the golden ratio at each correction, so
+    the sensors seldom repeat. Nothing is ranked, so a small change in B moves a sensor to a
+    neighbour at most.
     """
 
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
-        self.phase = 0.0
-        channels = torch.arange(setting.channels)[:, None]
-        tour = (setting.geometry.tour * setting.channels + channels).flatten().to(setting.device)
-        self.tour = tour[setting.usable[tour]]
+    uses_background = True
+
+    def __init__(self, space: ObservationSpace, background: BackgroundVariance) -> None:
+        super().__init__(space)
+        self.background, self.phase = background, 0.0
+        channels = torch.arange(space.channels)[:, None]
+        tour = (space.geometry.tour * space.channels + channels).flatten().to(space.device)
+        self.tour = tour[space.usable[tour]]
 
     def select(self) -> Tensor:
-        budget = self.setting.budget
-        running = self.setting.expected.variance[self.tour].log_().mul_(_CROWDING).exp_().cumsum(0)
+        budget = self.space.budget
+        running = (
+            self.background.variance[self.tour].log_().mul_(_DENSITY_EXPONENT).exp_().cumsum(0)
+        )
         self.phase = (self.phase + _GOLDEN_RATIO) % 1
         ranks = torch.arange(budget, device=running.device)
         marks = (ranks.double() + self.phase) * (running[-1] / budget)

@@ -1,71 +1,54 @@
-"""A policy, a spreading and an interval, put together."""
+"""A policy and a spreading, put together as a `Method` asks."""
 
-from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from lit_node.assimilation import policies, spreading
-from lit_node.assimilation.adaptive import Adaptive
-from lit_node.assimilation.enkf import EnsembleKalman
-from lit_node.assimilation.optimal import OptimalInterpolation
-from lit_node.assimilation.setting import Setting
-
-POLICIES: dict[str, type[policies.Policy]] = {
-    "deim": policies.Deim,
-    "deim_kde": policies.DeimKde,
-    "random": policies.Random,
-    "uniform": policies.Uniform,
-    "top_rhs": policies.TopRhs,
-    "adaptive": Adaptive,
-}
-SPREADINGS: dict[str | None, type[spreading.Spreading]] = {
-    "none": spreading.Pointwise,
-    "rbf": spreading.Rbf,
-    "enkf": EnsembleKalman,
-    "optimal": OptimalInterpolation,
-}
-
-# Sensors -> the true values there, NaN where there is none. A corrector gets no other truth.
-Observe = Callable[[Tensor], Tensor]
+from lit_node.assimilation.background import BackgroundVariance
+from lit_node.assimilation.method import POLICIES, SPREADINGS, Method
+from lit_node.assimilation.policies import Policy
+from lit_node.assimilation.space import ObservationSpace
+from lit_node.assimilation.spreading import Spreading
+from lit_node.model.model import Model
 
 
 class Corrector:
-    def __init__(self, setting: Setting, fixed: Tensor | None = None) -> None:
-        self.setting, self.fixed = setting, fixed
-        self.policy = POLICIES[setting.method.policy](setting)
-        self.spreading = SPREADINGS[setting.method.spreading](setting)
-        self.sensors: Tensor | None = None
+    """It refuses, when it is made, a method that does not fit the model."""
 
-    def see(self, rate: Tensor) -> None:
-        if self.fixed is None:
-            self.policy.see(rate)
-        if self.setting.method.expects:
-            self.setting.expected.see(rate)
+    def __init__(self, method: Method, model: Model) -> None:
+        self.method = method
+        self.space = ObservationSpace(model, method.budget, method.seed)
+        self.background: BackgroundVariance | None = None
+        self.policy: Policy = self._build(POLICIES[method.policy])
+        self.spreading: Spreading = self._build(SPREADINGS[method.spreading])
 
-    def __call__(self, index: int, states: Tensor, observe: Observe) -> Tensor:
-        """The states (member, dof) at snapshot `index`, corrected if a correction is due."""
-        setting, method = self.setting, self.setting.method
-        states, self.sensors = self.spreading.forecast(states), None
-        if index % method.interval:
-            return states
-        sensors = self.sensors = self.policy.select() if self.fixed is None else self.fixed
-        readings = observe(sensors).double()
-        if method.noise:
-            readings = readings + method.noise * setting.scale[sensors] * setting.normal(
-                len(sensors)
-            )
-        if method.missing:
-            readings[setting.uniform(len(sensors)) < method.missing] = torch.nan
-        return self.correct(states, sensors, readings)
+    def _build(self, kind: Any) -> Any:
+        if not kind.uses_background:
+            return kind(self.space, **self.method.settings_of(kind))
+        if self.background is None:
+            settings = self.method.settings_of(BackgroundVariance)
+            self.background = BackgroundVariance(self.space, **settings)
+        return kind(self.space, self.background, **self.method.settings_of(kind))
+
+    def add_rate(self, rate: Tensor) -> None:
+        """Take in the model's right-hand side (dof,) in the data's units, once per snapshot."""
+        # Standardised, so that a channel does not attract sensors by the size of its unit.
+        rate = rate / self.space.scale
+        self.policy.add_rate(rate)
+        if self.background:
+            self.background.add_rate(rate)
 
     def correct(self, states: Tensor, sensors: Tensor, readings: Tensor) -> Tensor:
+        """The states (member, dof), corrected by the readings that are not NaN."""
+        space = self.space
         # A real sensor may sit on a wall, where the model holds the value.
-        heard = readings.isfinite() & self.setting.usable[sensors]
-        sensors, readings = sensors[heard], readings[heard]
-        if not len(sensors):
+        heard = (readings.isfinite() & space.usable[sensors]).nonzero()[:, 0]
+        if not len(heard):
             return states
-        setting, corrected = self.setting, self.spreading.correct(states, sensors, readings)
-        if setting.method.expects:
-            setting.expected.hear(sensors, readings - states[:, sensors].mean(0))
-        return torch.where(setting.usable, corrected, states)
+        sensors, readings = sensors[heard], readings[heard]
+        corrected = self.spreading.correct(states, sensors, readings)
+        if self.background:
+            innovations = (readings - states[:, sensors].mean(0)) / space.scale[sensors]
+            self.background.add_innovations(sensors, innovations)
+        return torch.where(space.usable, corrected, states)

@@ -1,36 +1,76 @@
 """Real sensors: a table of readings, with no full truth behind it."""
 
-from dataclasses import dataclass, replace
+from __future__ import annotations
+
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from lit_node.assimilation.corrector import Corrector
-from lit_node.assimilation.method import Method
-from lit_node.assimilation.setting import Setting
+from lit_node.assimilation.outliers import wild_readings
 from lit_node.data.layout import Layout
-from lit_node.model.model import Model
 from lit_node.readers.cells import read_cells, to_numbers, to_times
 from lit_node.readers.tables import find_time
 from lit_node.support.errors import require
 
+# With fewer sensors than this, holding one back would blind the estimate to a whole region.
+_LEAST_SENSORS = 5
+
 
 @dataclass(frozen=True)
 class Measurements:
-    """Per reading: its time, the nearest (point, channel) pair, and its value."""
+    """Per reading: its time, the nearest (point, channel) pair, its value, its own position
+    (reading, axis), and its line in the table."""
 
     times: np.ndarray
     sensors: np.ndarray
     values: np.ndarray
+    places: np.ndarray
+    lines: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def where(self, rows: np.ndarray) -> Measurements:
+        return Measurements(*(column[rows] for column in vars(self).values()))
 
     def hold_back(self, share: float) -> np.ndarray:
         """The readings to score on: whole sensors, or with fewer than five, whole times."""
-        groups = self.sensors if len(np.unique(self.sensors)) >= 5 else self.times
+        require(0 <= share < 1, f"hold_back is {share}; give a share from 0 up to 1.")
+        groups = self.sensors if len(np.unique(self.sensors)) >= _LEAST_SENSORS else self.times
         shuffled = np.random.default_rng(0).permutation(np.unique(groups))
         return np.isin(groups, shuffled[: round(share * len(shuffled))])
+
+    def wild(self, scales: np.ndarray) -> np.ndarray:
+        """Which readings are gross errors, given each channel's deviation in the training data."""
+        wild = np.zeros(len(self), bool)
+        for channel in np.unique(self.sensors % len(scales)):
+            rows = self.sensors % len(scales) == channel
+            own = self.where(rows)
+            wild[rows] = wild_readings(own.times, own.sensors, own.values, scales[channel])
+        return wild
+
+    def describe(self, limit: int = 5) -> str:
+        """The first few readings, as "-999 on line 303"."""
+        named = [
+            f"{v:g} on line {n}" for v, n in zip(self.values, self.lines[:limit], strict=False)
+        ]
+        return ", ".join(named) + (f" and {len(self) - limit} more" if len(self) > limit else "")
+
+    def scores(
+        self, layout: Layout, corrected: np.ndarray, free: np.ndarray
+    ) -> dict[str, dict[str, Any]]:
+        """By variable, the RMS miss of two predictions of these readings, in the data's units."""
+        scores = {}
+        for channel, name in enumerate(layout.names):
+            rows = self.sensors % layout.channels == channel
+            if rows.any():
+                scores[name] = {"readings": int(rows.sum())} | {
+                    label: float(np.sqrt(np.square(predicted - self.values)[rows].mean()))
+                    for label, predicted in (("corrected", corrected), ("free", free))
+                }
+        return scores
 
 
 def read_measurements(path: Path, layout: Layout) -> Measurements:
@@ -60,7 +100,7 @@ def read_measurements(path: Path, layout: Layout) -> Measurements:
             f"Choose from {list(layout.names)}.",
         )
         channels = given.map(layout.names.index).to_numpy(int)
-    points = np.zeros(len(table), int)
+    points, places = np.zeros(len(table), int), np.zeros((len(table), 0))
     if geometry.ndim:
         places = np.stack(
             [to_numbers(table[columns[n.lower()]], table, path) for n in geometry.axis_names], 1
@@ -71,9 +111,8 @@ def read_measurements(path: Path, layout: Layout) -> Measurements:
             f"Line {table.index[points.argmin()]} of {path} lies outside the domain. "
             "Check its position and units.",
         )
-    return Measurements(
-        times, points * layout.channels + channels, to_numbers(table[columns["value"]], table, path)
-    )
+    values, lines = to_numbers(table[columns["value"]], table, path), table.index.to_numpy()
+    return Measurements(times, points * layout.channels + channels, values, places, lines)
 
 
 def _on_the_models_clock(days: np.ndarray, unit: str, layout: Layout, path: Path) -> np.ndarray:
@@ -84,78 +123,3 @@ def _on_the_models_clock(days: np.ndarray, unit: str, layout: Layout, path: Path
         " since " in own, f"{path} has dates, but the model's times are plain numbers. Give those."
     )
     return cftime.date2num(cftime.num2date(days, unit), own).astype(float)
-
-
-class MeasuredCorrection:
-    """Corrects a batch but for its last row, which runs free, to score both on held-back readings.
-
-    Each reading counts at the rollout's nearest time.
-    """
-
-    def __init__(
-        self, model: Model, readings: Measurements, times: np.ndarray, method: Method, share: float
-    ) -> None:
-        require(0 <= share < 1, f"hold_back is {share}; give a share from 0 up to 1.")
-        edges = np.r_[
-            1.5 * times[0] - times[1] / 2,
-            (times[1:] + times[:-1]) / 2,
-            1.5 * times[-1] - times[-2] / 2,
-        ]
-        steps = np.searchsorted(edges, readings.times) - 1
-        self.within = (steps >= 0) & (steps < len(times))
-        require(
-            self.within.any(),
-            f"No reading lies between t = {times[0]:g} and {times[-1]:g}. "
-            "Check --start_time and --horizon.",
-        )
-        self.model, self.readings, self.held = model, readings, readings.hold_back(share)
-        order = np.argsort(steps, kind="stable")
-        self._at = np.split(order, np.searchsorted(steps[order], np.arange(len(times) + 1)))[1:-1]
-        used = self.within & ~self.held
-        busy = max(1, len(np.unique(steps[used])))
-        budget = min(len(np.unique(readings.sensors)), max(1, round(used.sum() / busy)))
-        method = replace(method, budget=budget, interval=max(1, len(times) // busy))
-        self.corrector = Corrector(Setting(method, model))
-        self.spreading = self.corrector.spreading
-        self._predicted = np.full((2, len(steps)), np.nan)
-
-    def start(self, state: Tensor) -> Tensor:
-        state = self.model.statistics.fill(state.to(self.model.device))
-        return torch.cat(
-            [self.spreading.start(state.flatten()).view(-1, *state.shape), state[None]]
-        )
-
-    def __call__(self, index: int, states: Tensor, alive: Tensor) -> Tensor:
-        flat = states.flatten(1).double().clone()
-        flat[:-1] = self.spreading.forecast(flat[:-1])
-        # The first state is given, so readings at its time wait for the next step.
-        rows = np.concatenate(self._at[:2]) if index == 1 else self._at[index]
-        rows = rows[~self.held[rows]]
-        if len(rows) and alive[:-1].all():
-            sensors, which = np.unique(self.readings.sensors[rows], return_inverse=True)
-            means = np.bincount(which, self.readings.values[rows]) / np.bincount(which)
-            flat[:-1] = self.corrector.correct(
-                flat[:-1], *(torch.from_numpy(x).to(flat.device) for x in (sensors, means))
-            )
-        return flat.view_as(states)
-
-    def see(self, index: int, states: Tensor, rates: Tensor) -> None:
-        self.corrector.see(rates[:-1].mean(0).flatten())
-        rows, both = self._at[index], torch.stack([states[:-1].mean(0), states[-1]])
-        self._predicted[:, rows] = both.flatten(1)[:, self.readings.sensors[rows]].cpu().numpy()
-
-    def scores(self) -> dict[str, dict[str, Any]]:
-        """By variable, the RMS miss of the held-back readings, in the data's units."""
-        layout, scores = self.model.layout, {}
-        for channel, name in enumerate(layout.names):
-            rows = self.held & self.within & (self.readings.sensors % layout.channels == channel)
-            if rows.any():
-                misses = np.sqrt(
-                    np.square(self._predicted[:, rows] - self.readings.values[rows]).mean(1)
-                )
-                scores[name] = {
-                    "readings": int(rows.sum()),
-                    "corrected": misses[0],
-                    "free": misses[1],
-                }
-        return scores

@@ -1,132 +1,128 @@
-"""The default spreading. Its constants were tuned on the two flows' validation splits."""
+"""The default spreading. Its constants were chosen on the validation splits of the two flows."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from lit_node.assimilation.expected import NEWS
-from lit_node.assimilation.setting import Setting
-from lit_node.assimilation.spreading import Spreading
+from lit_node.assimilation.background import FORGETTING, BackgroundVariance
+from lit_node.assimilation.modal import ModalUpdate
+from lit_node.assimilation.space import ObservationSpace
+from lit_node.assimilation.spreading import Spreading, relaxation, require_solvable
 from lit_node.data.geometry import bell
 
-# Gaussians that make up the local error's correlation: (share, width).
-_SCALES = ((0.85, 1.0), (0.15, 2.5))
-# Error on scales finer than those.
+# In mean distances from a sensor to its nearest one, so that neighbouring kernels barely overlap.
+_DEFAULT_WIDTH = 0.4
+# The background correlation is a narrow Gaussian with a wide skirt, as (share, width). A single
+# Gaussian falls off too quickly to reach the points between sensors.
+_CORRELATION = ((0.85, 1.0), (0.15, 2.5))
+# The share of the error that is finer than those kernels. It also regularises the solve.
 _NUGGET = 0.1
-# The model's bias takes on this share of each correction, and forgets at this rate.
+# The bias takes on a small share of each correction, so that one correction's noise averages out,
+# and decays over about twenty corrections, since a model's bias moves with the flow.
 _BIAS_GAIN, _BIAS_DECAY = 0.2, 0.05
-# How much of the error may lie in the training data's patterns, against the local part.
-_PATTERN_SHARES = (0.1, 1, 10, 100, 1000)
-# Patterns reach far from any sensor, so they must win by this much likelihood per sensor.
-_PATTERN_TOLL = 0.2
+# The share of the remembered increments that is kept at each correction: a memory of about three.
+_INCREMENT_MEMORY = 0.7
+# How quickly the increment and the bias are damped when innovations oppose them. The bias acts
+# at every snapshot, so it reacts faster. Neither falls to zero, where it would stay.
+_DAMPING_RATES, _LEAST_DAMPING = (0.5, 1.0), 0.02
+# Innovations count as signal only where their variance exceeds the noise by this many standard
+# errors, so that noise alone leaves a good model as it is.
+_SIGNIFICANCE = 2
+# Widths are rounded to this many steps per doubling, so that a grid's kernel tables are reused.
+_WIDTHS_PER_OCTAVE = 16
 
 
 class OptimalInterpolation(Spreading):
-    """The Kalman update for an error that is partly local, and partly in the training data's
-    patterns; and a running estimate of the model's bias, which is added at every snapshot.
+    """Optimal interpolation with a hybrid background covariance, and bias correction.
 
-    The readings judge each part. The patterns get the share that makes the gaps likeliest, and
-    the local part and the bias are turned down when new gaps undo them.
+        x += (1 - exp(-gain)) B H' (H B H' + R)^-1 (y - H x)
 
-    `width` is in mean distances from a sensor to its nearest, so it follows their crowding.
+    B has a local part, D C D, where D^2 is the `BackgroundVariance` and C a sum of two Gaussians,
+    and a part in the training data's POD modes (`ModalUpdate`). A running mean of the local
+    increments estimates the model's bias, which is added at every snapshot until the next reading
+    is due. The local increment and the bias are damped when later innovations oppose them.
+
+    `width` is in mean distances from a sensor to its nearest one, so it shrinks as they crowd.
+    Innovations, increments and the bias are in standard deviations of the training data.
     """
 
-    default_width = 0.4
+    uses_background = True
 
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
-        self.gap_variance, self.corrections = setting.scale.new_zeros(()), 0
-        # These and all that follows are in standard deviations.
-        self.bias = self.recent = torch.zeros_like(setting.scale)
-        self.credit = setting.scale.new_ones(2)
-        statistics = setting.statistics
-        self.patterns = statistics.patterns[statistics.pattern_sizes > 0]
-        self.pattern_weights = statistics.pattern_sizes[: len(self.patterns), None].double().sqrt()
-        self.shares = setting.scale.new_tensor(_PATTERN_SHARES)
-        self.evidence = torch.zeros_like(self.shares)
+    def __init__(
+        self,
+        space: ObservationSpace,
+        background: BackgroundVariance,
+        *,
+        gain: float,
+        width: float | None,
+        noise: float,
+        interval: int,
+    ) -> None:
+        super().__init__(space)
+        require_solvable(space)
+        self.background, self.modal = background, ModalUpdate(space, background)
+        self.fraction, self.noise, self.interval = relaxation(gain), noise, interval
+        self.width = (width or _DEFAULT_WIDTH) * space.spacing
+        self.innovation_variance, self.corrections = space.scale.new_zeros(()), 0
+        self.bias = self.past_increments = torch.zeros_like(space.scale)
+        self.damping = space.scale.new_ones(2)
+        self._damping_rates = space.scale.new_tensor(_DAMPING_RATES)
+        self._since_correction = 0
 
     def forecast(self, states: Tensor) -> Tensor:
-        return states.addcmul(self.bias, self.setting.scale)
+        # Without readings nothing checks the bias, and it would drive the state away for ever.
+        self._since_correction += 1
+        if self._since_correction > self.interval:
+            return states
+        return states.addcmul(self.bias, self.space.scale)
 
-    def _width(self, squares: Tensor) -> float:
-        spacing, others = self.setting.spacing, squares.clone().fill_diagonal_(torch.inf)
-        crowding = (
-            float(others.amin(1).clamp(1e-6 * spacing**2, spacing**2).sqrt().mean()) / spacing
-        )
-        # Rounded, so that a grid's kernel tables can be used again.
-        return self.width * 2 ** (round(16 * math.log2(crowding)) / 16)
+    def _kernel_width(self, squared_distances: Tensor) -> float:
+        spacing, others = self.space.spacing, squared_distances.clone().fill_diagonal_(torch.inf)
+        nearest = others.amin(1).clamp(1e-6 * spacing**2, spacing**2).sqrt()
+        octaves = math.log2(float(nearest.mean()) / spacing)
+        return self.width * 2 ** (round(_WIDTHS_PER_OCTAVE * octaves) / _WIDTHS_PER_OCTAVE)
 
-    def _noise_to_signal(self, gaps: Tensor) -> Tensor:
-        """Only what clearly exceeds the noise counts as signal, so noise leaves a good model be."""
-        noise = self.setting.method.noise**2
+    def _noise_to_signal(self, innovations: Tensor) -> Tensor:
+        """The ratio of R to H B H', from the innovations' variance, which is their sum."""
+        noise = self.noise**2
         self.corrections += 1
-        weight = max(NEWS, 1 / self.corrections)
-        self.gap_variance = self.gap_variance.lerp(gaps.square().mean(), weight)
-        signal = self.gap_variance - noise * (1 + 2 * math.sqrt(weight / len(gaps)))
+        weight = max(FORGETTING, 1 / self.corrections)
+        variance = self.innovation_variance.lerp(innovations.square().mean(), weight)
+        self.innovation_variance = variance
+        signal = variance - noise * (1 + _SIGNIFICANCE * math.sqrt(weight / len(innovations)))
         return noise / signal.clamp(min=1e-9 * noise + 1e-300)
 
-    def _judge(self, sensors: Tensor, gaps: Tensor) -> None:
-        """Gaps that oppose the latest corrections, or the bias, show that those went too far."""
-        past = torch.stack([self.recent[sensors], self.bias[sensors]])
-        agreement = past @ gaps / (past.norm(dim=1) * gaps.norm()).clamp(min=1e-300)
-        self.credit = (self.credit * (agreement * gaps.new_tensor([0.5, 1])).exp()).clamp(0.02, 1)
-
-    def _pattern_part(self, state: Tensor, sensors: Tensor, gaps: Tensor, factor: Tensor) -> Tensor:
-        """`factor` is the Cholesky factor of the local covariance at the sensors."""
-        if not len(self.patterns):
-            return torch.zeros_like(state)
-        anomaly = (state - self.setting.statistics.mean_field.flatten()) / self.setting.scale
-        # If the truth keeps to the patterns, the rest of the state is error too.
-        held = self.patterns @ anomaly.to(self.patterns) @ self.patterns
-        rest = (anomaly - held) * self.setting.usable
-        columns = self.patterns[:, sensors] * self.pattern_weights
-        scaling = factor.norm() / columns.norm().clamp(min=1e-30)
-        stacked = torch.cat([columns * scaling, torch.stack([gaps + rest[sensors], gaps])])
-        whitened = torch.linalg.solve_triangular(factor, stacked.T, upper=False)
-        basis, target, plain = whitened[:, :-2], whitened[:, -2], whitened[:, -1]
-        strengths, axes = torch.linalg.eigh(basis.T @ basis)
-        along = axes.T @ (basis.T @ target)
-        growth = 1 + self.shares[:, None] * strengths.clamp(min=0)
-        estimates = self.shares[:, None] * along / growth
-        unexplained = (target @ target - estimates @ along).clamp(min=1e-300)
-        # The log of each share's odds against a purely local error.
-        fit = (unexplained / (plain @ plain).clamp(min=1e-300)).log() / 2 + _PATTERN_TOLL
-        self.evidence = (1 - NEWS) * self.evidence - len(gaps) * fit - growth.log().sum(1) / 2
-        chances = torch.nn.functional.pad(self.evidence, (1, 0)).softmax(0)[1:]
-        amounts = scaling * (axes @ (chances @ estimates)) * self.pattern_weights[:, 0]
-        return self._bounded(amounts.to(self.patterns) @ self.patterns - chances.sum() * rest, gaps)
-
-    def _bounded(self, change: Tensor, gaps: Tensor) -> Tensor:
-        """Sensors that barely see a pattern would infer a huge one. But they sit where the error
-        is large, and a channel that hardly moves hardly errs."""
-        by_channel = change.view(-1, self.setting.channels)
-        activity = self.setting.expected.recent.view_as(by_channel).mean(0) + 1e-300
-        allowed = gaps.square().mean() * (4 * activity / activity.max()).clamp(max=1)
-        excess = by_channel.square().mean(0) / allowed.clamp(min=1e-300)
-        return (by_channel * excess.clamp(min=1).rsqrt()).flatten()
+    def _adapt_damping(self, sensors: Tensor, innovations: Tensor) -> None:
+        """Innovations that oppose the latest increments, or the bias, show that those overshot."""
+        past = torch.stack([self.past_increments[sensors], self.bias[sensors]])
+        cosines = past @ innovations / (past.norm(dim=1) * innovations.norm()).clamp(min=1e-300)
+        self.damping = self.damping * (cosines * self._damping_rates).exp()
+        self.damping.clamp_(_LEAST_DAMPING, 1)
 
     def correct(self, states: Tensor, sensors: Tensor, readings: Tensor) -> Tensor:
-        setting, squares = self.setting, self.setting.squared_chords(sensors)
-        variance, width = setting.expected.variance, self._width(squares)
-        gaps = (readings - states[0, sensors]) / setting.scale[sensors]
-        self._judge(sensors, gaps)
-        ratio, deviation = self._noise_to_signal(gaps), variance.sqrt()
+        space, squares = self.space, self.space.squared_chords(sensors)
+        variance, width = self.background.variance, self._kernel_width(squares)
+        innovations = (readings - states[0, sensors]) / space.scale[sensors]
+        self._adapt_damping(sensors, innovations)
+        ratio, deviation = self._noise_to_signal(innovations), variance.sqrt()
 
-        (share, near), (rest, far) = _SCALES
+        (share, near), (rest, far) = _CORRELATION
         local = bell(squares, near * width).mul_(share).add_(bell(squares, far * width), alpha=rest)
         local *= torch.outer(deviation[sensors], deviation[sensors])
         local.diagonal().add_(_NUGGET * variance[sensors] + ratio * variance[sensors].mean())
         factor = torch.linalg.cholesky_ex(local)[0]
-        patterned = self._pattern_part(states[0], sensors, gaps, factor)
-        left = (gaps - patterned[sensors])[:, None]
-        heights = torch.cholesky_solve(left, factor)[:, 0] * deviation[sensors]
-        spread = sum(share * setting.rough_sum(sensors, heights, k * width) for share, k in _SCALES)
-        change = self.fraction * self.credit[0] * deviation * spread
-
-        self.recent = 0.7 * self.recent + change
-        learning = (
-            _BIAS_GAIN * self.credit[1] * self.fraction / (1 + ratio) / setting.method.interval
+        modal = self.modal.increment(states[0], sensors, innovations, factor)
+        remainder = (innovations - modal[sensors])[:, None]
+        heights = torch.cholesky_solve(remainder, factor)[:, 0] * deviation[sensors]
+        spread = sum(
+            share * space.kernel_sum_float32(sensors, heights, relative * width)
+            for share, relative in _CORRELATION
         )
-        self.bias = (1 - _BIAS_DECAY) * self.bias + learning * change
-        return states + (change + self.fraction * patterned) * setting.scale
+        increment = self.fraction * self.damping[0] * deviation * spread
+
+        self.past_increments = _INCREMENT_MEMORY * self.past_increments + increment
+        learning = _BIAS_GAIN * self.damping[1] * self.fraction / (1 + ratio) / self.interval
+        self.bias = (1 - _BIAS_DECAY) * self.bias + learning * increment
+        self._since_correction = 0
+        return states + (increment + self.fraction * modal) * space.scale

@@ -9,10 +9,9 @@ from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.loggers import WandbLogger
 
 from lit_node.assimilation.method import Method
-from lit_node.assimilation.setting import Setting
+from lit_node.assimilation.nudging import fixed_sensors
 from lit_node.commands.trained import TrainedRun, logging_to
 from lit_node.data.trajectory import Case
-from lit_node.evaluation.evaluation import fixed_sensors
 from lit_node.evaluation.sweep import Sweep, expand, grouped
 from lit_node.plots.sweeps import sweep_curves
 from lit_node.report.run import refresh_report
@@ -87,11 +86,11 @@ def assimilate(options: list[str]) -> None:
 def _recommended(run: TrainedRun, case: Case, budget: int | None) -> list[dict[str, Any]]:
     """Where `adaptive` would fix its sensors for this case. It sees the model alone."""
     model, trajectory = run.model, case.trajectory
-    setting = Setting(Method(budget=budget, moving=False), model)
+    method = Method(budget=budget, moving=False)
     inputs = trajectory.input_tensor()
     start, times = torch.from_numpy(trajectory.states[0]), torch.tensor(trajectory.times)
     layout, rows = model.layout, []
-    for sensor in fixed_sensors(model, [setting], start, times, inputs)[0].tolist():
+    for sensor in fixed_sensors(model, [method], start, times, inputs)[0].tolist():
         point, channel = divmod(sensor, layout.channels)
         place = dict(
             zip(layout.geometry.axis_names, layout.geometry.points[point].tolist(), strict=True)

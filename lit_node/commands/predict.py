@@ -10,20 +10,20 @@ import torch
 from lightning.pytorch.cli import LightningArgumentParser
 from torch import Tensor
 
-from lit_node.assimilation.measurements import MeasuredCorrection, read_measurements
-from lit_node.assimilation.method import Method
+from lit_node.assimilation.nudging import nudged_rollouts
+from lit_node.commands.sensors import recorded_sensors, report_held_back
 from lit_node.commands.trained import TrainedRun
 from lit_node.data.layout import Layout
 from lit_node.data.mesh import Mesh
 from lit_node.data.paraview import write_pvd
 from lit_node.data.trajectory import Trajectory
 from lit_node.data.writer import creating, write_states
-from lit_node.evaluation.trust import Signs, Verdict
+from lit_node.evaluation.trust import DriftMonitor, Verdict
 from lit_node.readers import read
 from lit_node.readers.initial import read_initial_state
 from lit_node.report.run import refresh_report
 from lit_node.support.errors import require, require_positive
-from lit_node.support.terminal import print_table, say, track
+from lit_node.support.terminal import say, track
 
 _DEFAULT_SNAPSHOTS = 100
 
@@ -59,30 +59,30 @@ def predict(options: list[str]) -> None:
             f"{output} is also an input. Give another --output.",
         )
     inputs = _inputs(model.layout, source, times, settings["inputs"])
-    measured = _measured(run, times) if settings["sensors"] else None
-    first, signs = torch.from_numpy(source.states[0]), Signs(model, times)
+    measured = recorded_sensors(run, source, times) if settings["sensors"] else None
+    first, monitor = torch.from_numpy(source.states[0]), DriftMonitor(model, times)
 
     with torch.no_grad(), creating(output, model.layout, times, {}, first.numpy().dtype) as file:
 
         def states() -> Iterator[Tensor]:
-            batch = measured.start(first) if measured else first[None]
-            kept = slice(-1 if measured else None)
-            for step in model.stream(batch, torch.tensor(times), inputs, measured):
-                if measured:
-                    measured.see(step.index, step.states, step.rates)
-                if not step.alive[kept].all():
-                    file.blow_up_time = times[step.index]
-                    say(f"The rollout blew up at t = {times[step.index]:g}; later states are NaN.")
+            if measured:
+                frames = measured.rollout(first, inputs)
+            else:
+                steps = nudged_rollouts(model, {"free": None}, first, torch.tensor(times), inputs)
+                frames = (each["free"] for each in steps)
+            for index, frame in enumerate(frames):
+                if not frame.alive:
+                    file.blow_up_time = times[index]
+                    say(f"The rollout blew up at t = {times[index]:g}; later states are NaN.")
                     return
-                state = step.states[kept].mean(0)
-                signs.see(step.index, state, step.rates[kept].mean(0))
-                yield model.masked(state)
+                monitor.see(index, frame.state, frame.rate)
+                yield model.masked(frame.state)
 
         write_states(file, model.layout, track(states(), "Rolling out", len(times)))
         if measured:
-            _report(run, measured)
+            report_held_back(run, measured)
         else:
-            _warn(file, signs.verdict())
+            _warn(file, monitor.verdict())
         outcome = {name: getattr(file, name, None) for name in ("distrust_from", "blow_up_time")}
     outcome |= {"case": source.name, "end": times[-1], "file": output.name}
     run.folder.update_summary(prediction=outcome)
@@ -102,40 +102,6 @@ def _inputs(
         f"This model takes the inputs {list(layout.input_names)}. Give as many with --inputs.",
     )
     return None if values is None else torch.tensor(values)
-
-
-def _measured(run: TrainedRun, times: np.ndarray) -> MeasuredCorrection:
-    settings, nudging = run.app.config, run.app.config["nudging"]
-    readings = read_measurements(Path(settings["sensors"]).expanduser(), run.model.layout)
-    # Real sensors stay put, so their news must reach further than a moving one's.
-    spreading: Any = nudging["spreading"] or "optimal"
-    width = 0.7 if spreading == "optimal" else None
-    method = Method(
-        "adaptive",
-        spreading,
-        nudging["gain"],
-        window=nudging["window"],
-        width=width,
-        noise=nudging["noise"],
-    )
-    return MeasuredCorrection(run.model, readings, times, method, settings["hold_back"])
-
-
-def _report(run: TrainedRun, measured: MeasuredCorrection) -> None:
-    scores = measured.scores()
-    run.folder.update_summary(held_back=scores)
-    if outside := int((~measured.within).sum()):
-        say(f"{outside} readings lie outside the rollout's times, and were not used.")
-    rows = [
-        [k, str(s["readings"]), f"{s['free']:.4g}", f"{s['corrected']:.4g}"]
-        for k, s in scores.items()
-    ]
-    if rows:
-        print_table(
-            "RMS miss of the held-back readings",
-            ["variable", "readings", "free", "corrected"],
-            rows,
-        )
 
 
 def _warn(file: Any, verdict: Verdict | None) -> None:

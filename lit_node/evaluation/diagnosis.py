@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_node.assimilation.nudging import Frame
 from lit_node.data.layout import Layout
 from lit_node.data.trajectory import Case
-from lit_node.evaluation.evaluation import Frame
 from lit_node.model.model import Model
 from lit_node.numerics.integrate import VectorField
 from lit_node.numerics.pod import Pod

@@ -1,9 +1,8 @@
-"""Free and corrected rollouts of a case, stepped as one batch and scored as they go."""
+"""Free and nudged rollouts of a case, scored as they go."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import accumulate
-from typing import NamedTuple
+from itertools import islice
 
 import numpy as np
 import torch
@@ -11,31 +10,25 @@ from torch import Tensor
 
 from lit_node.assimilation.corrector import Corrector
 from lit_node.assimilation.method import Method
-from lit_node.assimilation.setting import Setting
+from lit_node.assimilation.nudging import Frame, SimulatedSensors, fixed_sensors, nudged_rollouts
 from lit_node.data.trajectory import Case
 from lit_node.evaluation.scores import ErrorCurve, ErrorMeter, Norm
 from lit_node.model.model import Model
-
-
-class Frame(NamedTuple):
-    """One rollout at one time; an ensemble gives its mean."""
-
-    state: Tensor
-    rate: Tensor
-    sensors: Tensor | None
-
+from lit_node.support.precision import full_precision
 
 # (index, truth, the frames of the rollouts that have not blown up)
 Watcher = Callable[[int, Tensor, Mapping[str, Frame]], None]
+# On a GPU, the host asks which rollouts have blown up once for this many snapshots.
+DEVICE_BLOCK = 32
 
 
 @dataclass
 class Evaluation:
     """What to run on a case, and then what came of it.
 
-    `curves` gains one entry per method, and "persistence": the first state, held still.
+    `curves` gains one entry per method, and "persistence", which holds the first state still.
     `spreads` has each ensemble's RMS standard deviation over time, in training deviations.
-    `scores` is for whoever added a watcher.
+    `scores` holds whatever the owners of the watchers put there.
     """
 
     model: Model
@@ -50,87 +43,55 @@ class Evaluation:
 
     @torch.no_grad()
     def run(self) -> "Evaluation":
-        with torch.autocast(self.model.device.type, enabled=False):
-            self._run()
+        with full_precision(self.model.device):
+            steps = self._scored_steps()
+            size = 1 if self.model.device.type == "cpu" or not self.watchers else DEVICE_BLOCK
+            while block := list(islice(steps, size)):
+                if self.watchers:
+                    self._show(block)
         return self
 
-    def _run(self) -> None:
+    def _show(self, block: list[tuple[int, Tensor, dict[str, Frame]]]) -> None:
+        flags = [frame.alive for _, _, frames in block for frame in frames.values()]
+        alive = iter(torch.stack(flags).tolist())
+        for index, truth, frames in block:
+            living = {name: frame for name, frame in frames.items() if next(alive)}
+            for watcher in self.watchers:
+                watcher(index, truth, living)
+
+    def _scored_steps(self) -> Iterator[tuple[int, Tensor, dict[str, Frame]]]:
         model, trajectory = self.model, self.case.trajectory
-        times = torch.tensor(trajectory.times)
-        inputs = trajectory.input_tensor()
-        snapshots = (snapshot.to(model.device) for snapshot in trajectory.snapshots())
+        times, inputs = torch.tensor(trajectory.times), trajectory.input_tensor()
+        snapshots = (
+            snapshot
+            for rows in trajectory.blocks()
+            for snapshot in torch.from_numpy(trajectory.states[rows]).to(model.device)
+        )
         truth = next(snapshots)
         start = model.statistics.fill(truth if self.initial is None else self.initial.to(truth))
-        ends = list(accumulate(method.rows for method in self.methods.values()))
-        rows = dict(zip(self.methods, map(slice, [0, *ends], ends), strict=False))
-        correctors = _correctors(model, self.methods, start, times, inputs)
-        self.spreads = {
-            name: np.full(len(times), np.nan)
-            for name, each in self.methods.items()
-            if each.rows > 1
+
+        def observe(sensors: Tensor) -> Tensor:
+            return truth.take(sensors)
+
+        nudged = {name: each for name, each in self.methods.items() if each.policy != "none"}
+        still = {name: each for name, each in nudged.items() if not each.moving}
+        placed = fixed_sensors(model, list(still.values()), start, times, inputs)
+        fixed = dict(zip(still, placed, strict=True))
+        rollouts = dict.fromkeys(self.methods) | {
+            name: SimulatedSensors(Corrector(method, model), observe, fixed.get(name))
+            for name, method in nudged.items()
         }
-
-        def correct(index: int, states: Tensor, alive: Tensor) -> Tensor:
-            flat, flags = states.flatten(1).to(torch.float64, copy=True), alive.tolist()
-            for name, corrector in correctors.items():
-                if all(flags[rows[name]]):
-                    flat[rows[name]] = corrector(index, flat[rows[name]], truth.take)
-            return flat.reshape(states.shape)
-
-        shape = (len(times), len(rows) + 1)
+        shape = (len(times), len(rollouts) + 1)
         meter = ErrorMeter(self.norm, model.layout, model.statistics.mean_field, shape)
-        members = [
-            correctors[name].spreading.start(start.flatten()) if name in correctors else start
-            for name in rows
-        ]
-        batch = torch.cat([each.reshape(-1, *start.shape) for each in members])
-        for step in model.stream(batch, times, inputs, correct if correctors else None):
-            states = [_mean(step.states[part]) for part in rows.values()]
-            meter.update(step.index, [*states, start], truth)
-            frames, flags = {}, step.alive.tolist()
-            for (name, part), state in zip(rows.items(), states, strict=True):
-                if not all(flags[part]):
-                    continue
-                corrector, rate = correctors.get(name), _mean(step.rates[part])
-                frames[name] = Frame(state, rate, corrector.sensors if corrector else None)
-                if corrector:
-                    corrector.see(rate.flatten())
-                if name in self.spreads:
-                    variance = (step.states[part] / model.statistics.scale).var(0)
-                    self.spreads[name][step.index] = float(variance.mean().sqrt())
-            for watcher in self.watchers:
-                watcher(step.index, truth, frames)
+        spreads: dict[str, list[Tensor]] = {}
+        for index, frames in enumerate(nudged_rollouts(model, rollouts, start, times, inputs)):
+            meter.update(index, [*(frame.state for frame in frames.values()), start], truth)
+            for name, frame in frames.items():
+                if len(frame.members) > 1:
+                    variance = (frame.members / model.statistics.scale).var(0)
+                    spreads.setdefault(name, []).append(variance.mean().sqrt())
+            yield index, truth, frames
             truth = next(snapshots, truth)
+        self.spreads = {name: torch.stack(each).cpu().numpy() for name, each in spreads.items()}
         curves = meter.curves(trajectory.times, self.case.scored_from)
-        self.curves = dict(zip([*rows, "persistence"], curves, strict=True))
-
-
-def _mean(members: Tensor) -> Tensor:
-    return members[0] if len(members) == 1 else members.mean(0)
-
-
-def _correctors(
-    model: Model, methods: Mapping[str, Method], start: Tensor, times: Tensor, inputs: Tensor | None
-) -> dict[str, Corrector]:
-    settings = {
-        name: Setting(each, model) for name, each in methods.items() if each.policy != "none"
-    }
-    still = [name for name, setting in settings.items() if not setting.method.moving]
-    placed = fixed_sensors(model, [settings[name] for name in still], start, times, inputs)
-    fixed = dict(zip(still, placed, strict=True))
-    return {name: Corrector(setting, fixed.get(name)) for name, setting in settings.items()}
-
-
-def fixed_sensors(
-    model: Model, settings: Sequence[Setting], start: Tensor, times: Tensor, inputs: Tensor | None
-) -> list[Tensor]:
-    """Each policy's choice for a window that spans the model's whole free rollout."""
-    # Their own, so that the corrected rollout remembers nothing of this one.
-    observers = [Corrector(Setting(setting.method, model)) for setting in settings]
-    if observers:
-        shown = [set(np.linspace(0, len(times) - 1, s.method.window).astype(int)) for s in settings]
-        for step in model.stream(start[None], times, inputs):
-            for observer, indices in zip(observers, shown, strict=True):
-                if step.index in indices and (step.alive[0] or step.index == 0):
-                    observer.see(step.rates.flatten().nan_to_num())
-    return [observer.policy.select() for observer in observers]
+        self.curves = dict(zip([*rollouts, "persistence"], curves, strict=True))

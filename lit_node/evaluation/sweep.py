@@ -1,4 +1,4 @@
-"""Many corrected rollouts of one model: planned, run in batches, and kept so as to resume."""
+"""Many nudged rollouts of one model, run in batches and stored so that a sweep can resume."""
 
 import hashlib
 import itertools
@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from lit_node import __version__
+from lit_node.assimilation.corrector import Corrector
 from lit_node.assimilation.method import FREE, Method
-from lit_node.assimilation.setting import Setting
 from lit_node.data.trajectory import Case, fingerprint
 from lit_node.evaluation.evaluation import Evaluation
 from lit_node.evaluation.scores import ErrorCurve, Norm
@@ -22,7 +22,9 @@ from lit_node.support.errors import require
 from lit_node.support.files import replacing
 
 _MAX_ROLLOUTS = 100_000
-# Values in a batch of states. On a CPU, a larger batch falls out of the cache.
+# Corrections are made one rollout at a time, so a batch of more states gains nothing.
+_BATCH_ROWS = 64
+# The values in a batch of states. On a CPU, a larger batch falls out of the cache.
 _BATCH_VALUES = {"cpu": 2**16, "cuda": 2**22}
 
 
@@ -43,7 +45,7 @@ def expand(
         require(count <= _MAX_ROLLOUTS, f"The sweep has over {_MAX_ROLLOUTS} rollouts. Shorten it.")
         for values in itertools.product(*open_axes.values()):
             method = Method(**dict(zip(open_axes, values, strict=True)), **entry)
-            methods.setdefault(method.essence(), method)
+            methods.setdefault(method.canonical(), method)
     return list(methods.values())
 
 
@@ -68,7 +70,10 @@ class Outcome:
 
 @dataclass
 class Sweep:
-    """`store` keeps each finished rollout under a name that the model, case and method decide."""
+    """`store` keeps each finished rollout, named by a hash of the model, the data and the method.
+
+    A result is therefore never found again once any of the three has changed.
+    """
 
     model: Model
     norm: Norm
@@ -77,13 +82,14 @@ class Sweep:
     def run(self, cases: Sequence[Case], methods: Sequence[Method]) -> Iterator[Outcome]:
         """Checks every setting at once; the rollouts run as the result is iterated."""
         for method in methods:
-            if method.remembers:
+            if "window" in method.used():
                 require_window_fits(method.window, min(len(case.trajectory) for case in cases))
-        methods = [
-            replace(each, budget=0 if each.policy == "none" else Setting(each, self.model).budget)
-            for each in methods
-        ]
+        budgets = {each: self._budget(each) for each in {replace(m, seed=0) for m in methods}}
+        methods = [replace(each, budget=budgets[replace(each, seed=0)]) for each in methods]
         return (outcome for case in cases for outcome in self._run_case(case, methods))
+
+    def _budget(self, method: Method) -> int:
+        return 0 if method.policy == "none" else Corrector(method, self.model).space.budget
 
     def _run_case(self, case: Case, methods: Sequence[Method]) -> Iterator[Outcome]:
         files = self._files(case, methods)
@@ -115,7 +121,7 @@ class Sweep:
         room = _BATCH_VALUES.get(self.model.device.type, 0) // self.model.layout.dof
         batch: list[Method] = []
         for method in methods:
-            if batch and sum(each.rows for each in batch) + method.rows > min(room, 64):
+            if batch and sum(map(_rows, [*batch, method])) > min(room, _BATCH_ROWS):
                 yield batch
                 batch = []
             batch.append(method)
@@ -129,11 +135,16 @@ class Sweep:
         common.update(f"{fingerprint([case.trajectory])} {case.scored_from}".encode())
         for tensor in self.model.dynamics.state_dict().values():
             common.update(tensor.cpu().numpy().tobytes())
-        keys = {m: json.dumps([common.hexdigest(), asdict(m.essence())]) for m in methods}
+        keys = {m: json.dumps([common.hexdigest(), asdict(m.canonical())]) for m in methods}
         return {
             method: self.store / f"{hashlib.sha256(key.encode()).hexdigest()[:20]}.npz"
             for method, key in keys.items()
         }
+
+
+def _rows(method: Method) -> int:
+    """The number of states that the model must step for this method."""
+    return int(method.used().get("members", 1))
 
 
 def grouped(outcomes: Sequence[Outcome]) -> dict[str, dict[str, list[Outcome]]]:

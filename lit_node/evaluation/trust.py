@@ -15,8 +15,9 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from lit_node.assimilation.method import FREE
+from lit_node.assimilation.nudging import Frame
 from lit_node.data.trajectory import Case, Trajectory, sample_states
-from lit_node.evaluation.evaluation import Evaluation, Frame
+from lit_node.evaluation.evaluation import Evaluation
 from lit_node.evaluation.scores import Norm
 from lit_node.model.model import Calibration, Model
 
@@ -41,7 +42,7 @@ class Verdict:
         return float(self.times[beyond.argmax()]) if beyond.any() else None
 
 
-class Signs:
+class DriftMonitor:
     """A watcher of the free rollout. It notes its speed, and each channel's drift."""
 
     def __init__(self, model: Model, times: np.ndarray) -> None:
@@ -89,9 +90,9 @@ def calibrate(model: Model, train: Sequence[Trajectory], norm: Norm) -> Calibrat
     errors, travelled, drifts = [], [], []
     for trajectory in train[:3]:
         part = trajectory.between(0, 2000)
-        signs = Signs(model, part.times)
-        evaluation = Evaluation(model, Case(part, "train"), norm, {"free": FREE}, [signs]).run()
-        error, (distance, drift) = evaluation.curves["free"].errors, signs.measured()
+        monitor = DriftMonitor(model, part.times)
+        evaluation = Evaluation(model, Case(part, "train"), norm, {"free": FREE}, [monitor]).run()
+        error, (distance, drift) = evaluation.curves["free"].errors, monitor.measured()
         usable = (np.fmax.accumulate(error) < _SATURATED) | (np.arange(len(error)) < 2)
         errors.append(np.nan_to_num(error[usable], posinf=1))
         travelled.append(np.nan_to_num(distance.cumsum()[usable]))

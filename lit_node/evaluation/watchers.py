@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from lit_node.assimilation.nudging import Frame
 from lit_node.data.layout import Layout
 from lit_node.evaluation.diagnosis import TRUTH
-from lit_node.evaluation.evaluation import Frame
 from lit_node.model.model import Model
 
 _FRAMES, _KEPT_VALUES = 25, 2**22

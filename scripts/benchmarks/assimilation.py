@@ -11,7 +11,7 @@ import lit_node
 from benchmarks import plain
 from benchmarks.timing import Bench, Row, app_of, in_turn, seconds
 from lit_node.assimilation.method import Method
-from lit_node.assimilation.setting import Setting
+from lit_node.assimilation.space import ObservationSpace
 from lit_node.evaluation.sweep import Sweep
 from lit_node.model.dynamics import NeuralDynamics
 from lit_node.simulators import VortexMerger
@@ -77,15 +77,15 @@ def sweep(bench: Bench) -> Iterator[Row]:
 
     def theirs(methods: list[Method]) -> None:
         for each in methods:
-            setting = Setting(each, model)
+            space = ObservationSpace(model, each.budget)
             found = plain.nudged_errors(
                 lambda u: network((u - mean) / scale) * (scale * speed),
                 truth,
                 float(statistics.interval),
                 model.layout.geometry.points.numpy(),
-                each.bandwidth * setting.spacing,
+                each.bandwidth * space.spacing,
                 each.gain,
-                setting.budget,
+                space.budget,
                 each.window,
             )
             errors["theirs"].append(fmean(found))
