@@ -59,7 +59,7 @@ def assert_near(found, expected, tolerance=TOLERANCE):
 @pytest.mark.parametrize("name", SETTINGS)
 def test_both_losses_compile_as_one_graph(name):
     module, batch = prepared(name, solver="euler")
-    losses = module.losses
+    losses = module.method.losses
     expected = [losses.derivative(batch), losses.rollout(batch, module.solver)]
     torch.compiler.reset()
     losses.compile(fullgraph=True, backend="eager")
@@ -87,7 +87,7 @@ def test_a_networks_rollout_and_gradient_are_the_cpus(name, exact):
     results = []
     for device in ("cpu", DEVICE):
         module, batch = prepared(name)
-        module.to(device).losses.rollout(moved(batch, device), module.solver).backward()
+        module.to(device).method.losses.rollout(moved(batch, device), module.solver).backward()
         gradient = torch.cat([p.grad.flatten() for p in module.parameters() if p.grad is not None])
         if name == "GlobalGraphNetwork":
             module.network.graph_miss.zero_()

@@ -14,6 +14,7 @@ import lit_node
 from lit_node import networks
 from lit_node.data.layout import Layout
 from lit_node.data.mesh import Mesh
+from lit_node.data.profile import Profile
 from lit_node.data.statistics import Statistics
 from lit_node.data.trajectory import Trajectory
 from lit_node.data.writer import write_trajectories
@@ -79,7 +80,7 @@ def random_network(kind, mesh, states):
     torch.manual_seed(0)
     network, layout = kind(), Layout(mesh, ("u", "v"))
     network.build(layout)
-    network.calibrate(states, Statistics(layout))
+    network.calibrate(states, Profile([], Statistics(layout), 0, torch.zeros(1), torch.ones(1)))
     for parameter in network.parameters():
         parameter.data += 0.05 * torch.randn_like(parameter)
     return network.eval()

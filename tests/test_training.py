@@ -32,7 +32,7 @@ def test_rollout_loss_is_equation_11():
         for states, times in zip(batch.states, batch.times, strict=True)
     ]
     expected = torch.stack(misses).square().mean() / module.model.statistics.scale**2
-    assert module.losses.rollout(batch, module.solver).item() == pytest.approx(
+    assert module.method.losses.rollout(batch, module.solver).item() == pytest.approx(
         float(expected), rel=1e-3
     )
 
@@ -43,7 +43,7 @@ def test_rollout_loss_is_equation_11():
 def test_memory_savers_keep_the_gradient(settings):
     gradients = []
     for module, batch in (prepared(), prepared(**settings)):
-        module.losses.rollout(batch, module.solver).backward()
+        module.method.losses.rollout(batch, module.solver).backward()
         gradients.append(torch.cat([p.grad.flatten() for p in module.parameters()]))
     assert (gradients[1] - gradients[0]).norm() < 1e-2 * gradients[0].norm()
 
@@ -51,9 +51,9 @@ def test_memory_savers_keep_the_gradient(settings):
 def test_missing_values_stay_out_of_the_loss():
     module, batch = prepared()
     batch.observed[:, 1:, :3] = False
-    before = module.losses.rollout(batch, module.solver)
+    before = module.method.losses.rollout(batch, module.solver)
     batch.states[:, 1:, :3] = torch.nan
-    assert module.losses.rollout(batch, module.solver) == before
+    assert module.method.losses.rollout(batch, module.solver) == before
 
 
 class Recorder(lightning.Callback):

@@ -49,7 +49,7 @@ def fit(options: list[str]) -> None:
 
     # Whatever can be wrong with the data or the settings should show before a folder is made.
     app.model.prepare(app.datamodule)
-    for case in app.datamodule.val_cases + app.datamodule.test_cases:
+    for case in app.model.data.val_cases + app.model.data.test_cases:
         app.config_init["deim"].settings_for(len(case.trajectory))
     app.config_init["nudging"].check(app.model.model)
     if (source := app.config["warm_start"]) and not (folder and folder.last.exists()):
@@ -80,7 +80,7 @@ def _with_stored_config(arguments: Arguments, folder: RunFolder | None) -> list[
 
 
 def _train_and_test(app: App, folder: RunFolder) -> None:
-    config, data, resuming = app.resolved(), app.datamodule, folder.last.exists()
+    config, data, resuming = app.resolved(), app.model.data, folder.last.exists()
     if resuming:
         _require_same_run(folder, app)
     if is_leader():

@@ -84,9 +84,9 @@ class TrainedRun:
     @cached_property
     def data(self) -> DataModule:
         """A file that is not the one that trained is not split: all of it is new to the model."""
-        data = self.app.datamodule
         self.model  # noqa: B018 (the module adopts it)
-        self.app.model.prepare(data)
+        self.app.model.prepare(self.app.datamodule)
+        data = self.app.model.data
         try:
             same = data.splits.fingerprint() == self.checkpoint[checkpoints.KEY]["fingerprint"]
         except UserError:  # too short to split

@@ -9,12 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from lit_node.data.layout import Layout
-from lit_node.data.noise import noise_per_change
-from lit_node.data.trajectory import Trajectory, sample_states
-from lit_node.numerics.pod import pod
+from lit_node.data.trajectory import Trajectory
 from lit_node.support.errors import require
-
-_PATTERNS = 24
 
 
 class Statistics(nn.Module):
@@ -26,8 +22,6 @@ class Statistics(nn.Module):
     mean_field: Tensor
     evolving: Tensor
     interval: Tensor
-    patterns: Tensor
-    pattern_sizes: Tensor
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()
@@ -37,16 +31,6 @@ class Statistics(nn.Module):
         self.register_buffer("mean_field", torch.zeros(layout.shape, dtype=torch.float64))
         self.register_buffer("evolving", torch.ones(layout.shape, dtype=torch.bool))
         self.register_buffer("interval", torch.ones((), dtype=torch.float64))
-
-        # The leading POD modes of the standardised fluctuation, for assimilation.
-        count = min(_PATTERNS, layout.dof // 16, 2**24 // layout.dof)
-        self.register_buffer("patterns", torch.zeros(count, layout.dof))
-        self.register_buffer("pattern_sizes", torch.zeros(count))
-        # The rest serves training alone, and is not stored.
-        self.noise, self.snapshots = 0.0, 1
-        # Of the inputs, then the time. A network that needs them keeps its own copy.
-        self.conditions_mean = torch.zeros(len(layout.input_names) + 1, dtype=torch.float64)
-        self.conditions_scale = torch.ones_like(self.conditions_mean)
 
     def padded(self, hidden: int) -> dict[str, Tensor]:
         """The buffers for a state with extra channels, which start at 0 and move as the rest do."""
@@ -113,24 +97,4 @@ class Statistics(nn.Module):
         statistics.evolving = (layout.geometry.mask[:, None] & (speed > 0)).reshape(layout.shape)
         intervals = np.concatenate([np.diff(trajectory.times) for trajectory in trajectories])
         statistics.interval.fill_(float(f"{np.median(intervals):.12g}"))
-        conditions = np.concatenate(
-            [np.c_[t.times if t.inputs is None else np.c_[t.inputs, t.times]] for t in trajectories]
-        )
-        statistics.conditions_mean = torch.from_numpy(conditions.mean(0))
-        statistics.conditions_scale = torch.from_numpy(
-            np.where(np.ptp(conditions, axis=0), conditions.std(0), 1)
-        )
-        statistics.find_patterns(trajectories)
-        statistics.noise = noise_per_change(trajectories, statistics.scale.numpy())
-        statistics.snapshots = sum(map(len, trajectories))
         return statistics
-
-    def find_patterns(self, trajectories: Sequence[Trajectory]) -> None:
-        if len(self.patterns):
-            states = self.fill(
-                sample_states(trajectories, min(200, 2**25 // self.mean_field.numel() + 1))
-            )
-            found = pod((states - self.mean_field) / self.scale, len(self.patterns))
-            count = min(found.significant, len(self.patterns))
-            self.patterns[:count] = found.basis[:, :count].T
-            self.pattern_sizes[:count] = found.singular_values[:count]

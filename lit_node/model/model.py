@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from lit_node.data.layout import Layout
+from lit_node.data.modes import PodModes
 from lit_node.data.statistics import Statistics
 from lit_node.model.dynamics import Dynamics
 from lit_node.numerics.integrate import Solver, SolverError, VectorField
@@ -55,6 +56,7 @@ class Model:
     solver: Solver
     statistics: Statistics
     calibration: Calibration | None = None
+    modes: PodModes | None = None
 
     @property
     def device(self) -> torch.device:
@@ -63,6 +65,8 @@ class Model:
     def to(self, device: str | torch.device) -> "Model":
         self.dynamics.to(device)
         self.statistics.to(device)
+        if self.modes:
+            self.modes.to(device)
         return self
 
     def rhs(self, state: Any, time: float | None = None, inputs: Any = None) -> Any:

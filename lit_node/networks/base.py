@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 from torch import Generator, Tensor, nn
 
 from lit_node.data.layout import Layout
-from lit_node.data.statistics import Statistics
+from lit_node.data.profile import Profile
 from lit_node.numerics.integrate import VectorField
 
 # Gives the standardised states of the batch, and their rates.
@@ -40,15 +40,19 @@ class Network(nn.Module):
         network.__dict__["settings"] = dict(zip(names, args, strict=False)) | kwargs
         return network
 
-    def size_for(self, statistics: Statistics) -> None:
+    def size_for(self, profile: Profile) -> None:
         """Before `build`, choose what the settings leave to the data, and note it in `settings`."""
 
     def build(self, layout: Layout) -> None:
         """Create the parameters and buffers for states of this layout."""
         raise NotImplementedError
 
-    def calibrate(self, states: Tensor, statistics: Statistics) -> None:
+    def calibrate(self, states: Tensor, profile: Profile) -> None:
         """Set buffers from a sample of standardised training states, once, before training."""
+
+    def held(self) -> Tensor | None:
+        """After `calibrate`, the values (*space, channel) that the network never changes."""
+        return None
 
     def bind(self) -> VectorField:
         """`forward`, with the work that no state enters done once for a whole rollout."""

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from lit_node.data.layout import Layout
 from lit_node.data.mesh import Mesh
-from lit_node.data.statistics import Statistics
+from lit_node.data.profile import Profile
 from lit_node.networks.base import Reduced, Sample
 from lit_node.networks.mesh_operators import long_waves, message_tables, passed
 from lit_node.networks.pod import PodNetwork
@@ -160,11 +160,9 @@ class GlobalGraphNetwork(PodNetwork):
         if self.graph:
             self.graph.build(layout)
 
-    def calibrate(self, states: Tensor, statistics: Statistics) -> None:
-        super().calibrate(states, statistics)
+    def calibrate(self, states: Tensor, profile: Profile) -> None:
+        super().calibrate(states, profile)
         self.free.copy_(~(self.on_boundary.to(states.device) & (states == states[0]).all(0)))
-        # So that no correction moves a held value either.
-        statistics.evolving &= self.free.bool()
         coefficients, rest = self.split(states)
         self.anchors.copy_(
             coefficients[torch.linspace(0, len(states) - 1, _ANCHORS).round().long()]
@@ -174,6 +172,9 @@ class GlobalGraphNetwork(PodNetwork):
         )
         if self.graph:
             self.graph.measure(states - self.centre, self.free)
+
+    def held(self) -> Tensor:
+        return ~self.free.bool()
 
     def _graph_acts(self) -> bool:
         return self.graph is not None and bool(self.graph_miss < _TRUSTED_MISS)

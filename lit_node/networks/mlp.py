@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_node.data.layout import Layout
-from lit_node.data.statistics import Statistics
+from lit_node.data.profile import Profile
 from lit_node.networks.base import Network, Sample
 from lit_node.numerics.integrate import VectorField
 from lit_node.support.errors import require, require_at_least
@@ -61,10 +61,10 @@ class MlpNetwork(Network):
         self.smoothness, self.doubt = smoothness, 0.0
         self.linear, self.decay, self.initial_std = linear, decay, initial_std
 
-    def size_for(self, statistics: Statistics) -> None:
+    def size_for(self, profile: Profile) -> None:
         # Few and noisy samples can support only a simple field.
-        self.doubt = statistics.noise / statistics.snapshots
-        if not self.sized and statistics.snapshots >= 200 and self.doubt < 1e-4:
+        self.doubt = profile.noise_level / profile.snapshots
+        if not self.sized and profile.snapshots >= 200 and self.doubt < 1e-4:
             self.widths = self.settings["layers"] = [24, 24]
 
     def build(self, layout: Layout) -> None:
@@ -84,10 +84,10 @@ class MlpNetwork(Network):
             for name, parameter in self.layers.named_parameters():
                 nn.init.normal_(parameter, std=self.initial_std if "weight" in name else 0)
 
-    def calibrate(self, states: Tensor, statistics: Statistics) -> None:
+    def calibrate(self, states: Tensor, profile: Profile) -> None:
         count = len(self.extra_mean)
-        self.extra_mean.copy_(statistics.conditions_mean[:count])
-        self.extra_scale.copy_(statistics.conditions_scale[:count])
+        self.extra_mean.copy_(profile.conditions_mean[:count])
+        self.extra_scale.copy_(profile.conditions_scale[:count])
 
     def _mapping(self) -> Callable[[Tensor], Tensor]:
         """Plain function calls, which for layers this small are much quicker than modules."""

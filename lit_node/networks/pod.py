@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_node.data.layout import Layout
-from lit_node.data.statistics import Statistics
+from lit_node.data.profile import Profile
 from lit_node.networks.base import Network, Reduced, Sample
 from lit_node.numerics.pod import pod
 from lit_node.support.errors import require_at_least
@@ -67,9 +67,9 @@ class PodNetwork(Network):
             nn.Linear(width, modes),
         )
 
-    def calibrate(self, states: Tensor, statistics: Statistics) -> None:
-        self.input_mean.copy_(statistics.conditions_mean[:-1])
-        self.input_scale.copy_(statistics.conditions_scale[:-1])
+    def calibrate(self, states: Tensor, profile: Profile) -> None:
+        self.input_mean.copy_(profile.conditions_mean[:-1])
+        self.input_scale.copy_(profile.conditions_scale[:-1])
         self.centre.copy_(states.double().mean(0))
         fluctuations = states - self.centre
         found = pod(fluctuations, self.modes)
@@ -78,9 +78,9 @@ class PodNetwork(Network):
         # A mode's sign is arbitrary; this one does not depend on how the points are numbered.
         self.basis[:count] = modes * torch.where(modes.pow(3).sum(1, keepdim=True) < 0, -1, 1)
         self.sizes.zero_()[:count] = found.singular_values[:count] / len(states) ** 0.5
-        self.rate_scale.copy_(statistics.rate_scale)
+        self.rate_scale.copy_(profile.statistics.rate_scale)
         squares = fluctuations.square().reshape(-1, states.shape[-1]).mean(0)
-        moving = statistics.evolving.reshape(-1, states.shape[-1]).any(0) & (squares > 0)
+        moving = profile.statistics.evolving.reshape(-1, states.shape[-1]).any(0) & (squares > 0)
         speeds, squares = self.rate_scale[moving].square(), squares[moving]
         # Damping far above a slow channel's own pace would leave N to cancel it finely.
         self.frequency.copy_(

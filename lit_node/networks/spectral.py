@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from lit_node.data.geometry import Grid
 from lit_node.data.layout import Layout
-from lit_node.data.statistics import Statistics
+from lit_node.data.profile import Profile
 from lit_node.networks.base import Network, Sample
 from lit_node.numerics.integrate import VectorField
 from lit_node.support.errors import UserError, require, require_at_least
@@ -149,11 +149,11 @@ class SpectralNetwork(Network):
             fields = torch.cat([fields, fields.flip(axis)], axis)
         return torch.fft.rfftn(fields, dim=self.axes).flatten(2)
 
-    def calibrate(self, states: Tensor, statistics: Statistics) -> None:
+    def calibrate(self, states: Tensor, profile: Profile) -> None:
         # Any term can fit the noise of a few snapshots, so it must cost more to switch one on.
-        self.doubt = statistics.noise * min(0.1, 4 / statistics.snapshots)
-        self.input_mean.copy_(statistics.conditions_mean[:-1])
-        self.input_scale.copy_(statistics.conditions_scale[:-1])
+        self.doubt = profile.noise_level * min(0.1, 4 / profile.snapshots)
+        self.input_mean.copy_(profile.conditions_mean[:-1])
+        self.input_scale.copy_(profile.conditions_scale[:-1])
         # Channels often move together, and the dynamics then hang on their small differences.
         values = states.flatten(0, -2)
         variances, axes = torch.linalg.eigh(values.T @ values / len(values))

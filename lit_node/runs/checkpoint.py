@@ -10,6 +10,7 @@ import torch
 
 from lit_node import __version__, networks
 from lit_node.data.layout import Layout
+from lit_node.data.modes import PodModes
 from lit_node.data.statistics import Statistics
 from lit_node.model.dynamics import NeuralDynamics
 from lit_node.model.model import Calibration, Model
@@ -20,6 +21,11 @@ from lit_node.support.errors import UserError, require
 from lit_node.support.files import FORMAT_VERSION, require_known_format
 
 KEY = "lit_node"
+# The names that format 1 gave to tensors, and today's.
+_RENAMED = {
+    "dynamics.statistics.patterns": "modes.basis",
+    "dynamics.statistics.pattern_sizes": "modes.singular_values",
+}
 
 
 def class_path(kind: type) -> str:
@@ -64,6 +70,15 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
         f"{file} is not a lit_node checkpoint. Use one from `fit`.",
     )
     require_known_format(checkpoint[KEY]["format"], file)
+    return migrated(checkpoint)
+
+
+def migrated(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """The checkpoint, changed in place so that its tensors have today's names."""
+    weights = checkpoint["state_dict"]
+    for old, new in _RENAMED.items():
+        if old in weights:
+            weights[new] = weights.pop(old)
     return checkpoint
 
 
@@ -92,13 +107,14 @@ def restore(checkpoint: dict[str, Any], classes: Collection[type] = ()) -> Model
         network = network if isinstance(network, Network) else Foreign(network)
         network.build(layout.with_hidden(hidden))
     dynamics = NeuralDynamics(network, Statistics(layout), hidden)
-    weights = {key.removeprefix("dynamics."): v for key, v in checkpoint["state_dict"].items()}
-    if weights["statistics.rate_scale"].dtype == torch.float64:
-        dynamics.double()
-    dynamics.load_state_dict(weights)
+    modes, weights = PodModes(layout), checkpoint["state_dict"]
+    parts = torch.nn.ModuleDict({"dynamics": dynamics, "modes": modes})
+    if weights["dynamics.statistics.rate_scale"].dtype == torch.float64:
+        parts.double()
+    parts.load_state_dict(weights)
     calibration = Calibration(**stored["calibration"]) if "calibration" in stored else None
     solver = Solver(**stored["solver"])
-    return Model(dynamics.eval(), layout, solver, dynamics.statistics, calibration)
+    return Model(dynamics.eval(), layout, solver, dynamics.statistics, calibration, modes)
 
 
 def load(path: str | Path, classes: Collection[type] = ()) -> Model:

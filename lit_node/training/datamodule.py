@@ -1,5 +1,6 @@
 """The DataModule: segments to train on, and whole cases to score."""
 
+import copy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -8,12 +9,14 @@ from typing import Any, Literal
 import lightning
 from torch.utils.data import DataLoader, DistributedSampler
 
+from lit_node.data.profile import Profile
 from lit_node.data.trajectory import Case, Splits, Trajectory, split_trajectories
 from lit_node.evaluation.scores import Norm
 from lit_node.readers import read
 from lit_node.simulators import Simulator
 from lit_node.support.errors import UserError, require_at_least
-from lit_node.training.segments import Segments, SegmentSampler
+from lit_node.training.curriculum import intervals_above_noise
+from lit_node.training.segments import Segments
 
 # Pads the cases to the same number on every rank, and is never scored.
 NO_CASE = -1
@@ -35,7 +38,7 @@ class DataModule(lightning.LightningDataModule):
         split: How a file is split 70/15/15. auto is by trajectory if there are five or more.
         from_start: Roll out from a trajectory's first state, though only a later part is scored.
         batch_size: Segments per step and device. null takes 2, or up to 32 of a small state.
-        batches_per_epoch: Steps per epoch. null takes 200, or down to 50 of long segments.
+        batches_per_epoch: Steps per epoch. null takes 200, or down to 50 for noisy data.
         scored_snapshots: A test rollout ends after this many; a validation one after 2,000 at most.
     """
 
@@ -95,6 +98,25 @@ class DataModule(lightning.LightningDataModule):
         return self._batch_size or min(32, max(2, 4096 // self.splits.layout.dof))
 
     @cached_property
+    def batches_per_epoch(self) -> int:
+        """Noisy data needs long segments, and by default gets fewer of them."""
+        if self._batches:
+            return self._batches
+        noise_level = Profile.of(self.segments.trajectories).noise_level
+        intervals = intervals_above_noise(noise_level, int(self.segments.lengths.max()) - 1)
+        return min(200, max(50, 600 // intervals))
+
+    def rolled_out_from_start(self) -> "DataModule":
+        """A copy with `from_start` set, which shares whatever has been read."""
+        if self.from_start:
+            return self
+        other = copy.copy(self)
+        other.from_start, other.trajectories = True, self.trajectories
+        for name in ("splits", "val_cases"):
+            vars(other).pop(name, None)
+        return other
+
+    @cached_property
     def val_cases(self) -> list[Case]:
         """Shorter still than the test's, since they run after every epoch."""
         return _cut_short(self.splits.val, min(_VALIDATED, self.scored_snapshots))
@@ -113,19 +135,11 @@ class DataModule(lightning.LightningDataModule):
         return f"{sum(map(len, train))} snapshots of {layout.describe()}"
 
     def train_dataloader(self) -> DataLoader:
-        trainer: Any = self.trainer
-        module, progress = trainer.lightning_module, trainer.fit_loop.epoch_loop.batch_progress
-        sampler = SegmentSampler(
-            self.segments,
-            lambda: (trainer.current_epoch, progress.current.ready, module.segment_snapshots()),
-            self.batch_size,
-            self._batches or min(200, max(50, 600 // module.intervals)),
-            module.seed,
-            trainer.global_rank,
-            trainer.world_size,
-            from_first=bool(module.hidden_states),
-        )
-        return DataLoader(self.segments, batch_size=None, sampler=sampler, collate_fn=_unchanged)
+        """It yields the batches' numbers, and the module cuts from `segments` what it needs."""
+        numbers: Any = range(self.batches_per_epoch)
+        # Lightning would share out any other kind of sampler among the ranks.
+        sampler: Any = DistributedSampler(numbers, 1, 0, shuffle=False)
+        return DataLoader(numbers, batch_size=None, sampler=sampler, collate_fn=_unchanged)
 
     def val_dataloader(self) -> DataLoader:
         return self._one_by_one(self.val_cases)

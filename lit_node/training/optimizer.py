@@ -1,5 +1,6 @@
 """SOAP: Adam, run in the eigenbasis of the gradients' covariance (arXiv:2409.11321)."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -10,6 +11,14 @@ from torch import Tensor
 _JOINT_LIMIT = 1200
 # A longer axis of a weight keeps Adam's plain basis.
 _AXIS_LIMIT = 1200
+# The learning rate rises over this many steps, while the gradients' covariance is still rough.
+_WARM_UP_STEPS = 50
+
+
+def cosine_factor(step: int, total: float) -> float:
+    """The share of the peak learning rate: a short rise, and then half a cosine down to zero."""
+    warmth = min(1, (step + 1) / min(_WARM_UP_STEPS, 1 + total / 10))
+    return warmth * (1 + math.cos(math.pi * min(1, step / max(1, total)))) / 2
 
 
 class Soap(torch.optim.Optimizer):

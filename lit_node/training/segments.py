@@ -14,6 +14,8 @@ from lit_node.support.errors import require
 
 # A larger training split stays on disk.
 _RESIDENT_VALUES = 2**27
+# A sample of single snapshots holds no more than this.
+_SAMPLED_VALUES = 2**23
 
 
 class Batch(NamedTuple):
@@ -66,6 +68,7 @@ class Segments(torch.utils.data.Dataset):
 
     def spread(self, count: int) -> Batch:
         """Up to `count` single snapshots, evenly spaced over the split."""
+        count = min(count, max(2, _SAMPLED_VALUES // self.trajectories[0].layout.dof))
         picks = np.unique(np.linspace(0, self.lengths.sum() - 1, count).round().astype(int))
         return self._cut_on_host(_origins(picks, self.lengths), 1)
 

@@ -29,17 +29,17 @@ class Paper:
         self.module.to(device)
         count = data.batch_size if device == "cuda" else _CPU_BATCH
         origins = np.c_[np.zeros(count, int), np.arange(count)]
-        parts = data.segments[origins, self.module.intervals + 1]
+        parts = data.segments[origins, self.module.method.curriculum.intervals + 1]
         self.batch = Batch._make(part if part is None else part.to(device) for part in parts)
         self.states, statistics = (
-            self.module.losses.encode(self.batch.states),
+            self.module.method.losses.encode(self.batch.states),
             self.module.model.statistics,
         )
         self.speed, self.interval = statistics.rate_scale, float(statistics.interval)
 
     def step(self, half: bool = False) -> Tensor:
         with torch.autocast(self.states.device.type, torch.bfloat16, half):
-            loss = self.module.losses.rollout(self.batch, self.module.solver)
+            loss = self.module.method.losses.rollout(self.batch, self.module.solver)
         return _backward(loss)
 
 
@@ -69,7 +69,7 @@ def _steps(work: str, paper: Paper, theirs: Callable[[], Tensor], repeats: int) 
 
 
 def _compiled(work: str, paper: Paper, theirs: Callable[[], Tensor]) -> Row:
-    paper.module.losses.compile(backend="cudagraphs", dynamic=False)
+    paper.module.method.losses.compile(backend="cudagraphs", dynamic=False)
 
     def step() -> None:
         torch.compiler.cudagraph_mark_step_begin()

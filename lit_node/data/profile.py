@@ -1,0 +1,51 @@
+"""What a new network and its training need to know of the data. No checkpoint stores it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_node.data.noise import noise_per_change
+from lit_node.data.statistics import Statistics
+from lit_node.data.trajectory import Trajectory
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A description of the training split.
+
+    Attributes:
+        trajectories: The split itself.
+        statistics: Its scales. A network may read them, but never changes them.
+        noise_level: The RMS noise over the RMS change between snapshots.
+        conditions_mean: Of each known input, and then of the time.
+        conditions_scale: Their standard deviations, or 1 for one that never changes.
+    """
+
+    trajectories: Sequence[Trajectory]
+    statistics: Statistics
+    noise_level: float
+    conditions_mean: Tensor
+    conditions_scale: Tensor
+
+    @property
+    def snapshots(self) -> int:
+        return sum(map(len, self.trajectories))
+
+    @staticmethod
+    def of(trajectories: Sequence[Trajectory], statistics: Statistics | None = None) -> Profile:
+        statistics = statistics or Statistics.of(trajectories)
+        conditions = np.concatenate(
+            [np.c_[t.times if t.inputs is None else np.c_[t.inputs, t.times]] for t in trajectories]
+        )
+        return Profile(
+            trajectories,
+            statistics,
+            noise_per_change(trajectories, statistics.scale.numpy()),
+            torch.from_numpy(conditions.mean(0)),
+            torch.from_numpy(np.where(np.ptp(conditions, axis=0), conditions.std(0), 1)),
+        )
