@@ -5,7 +5,7 @@ It needs the `benchmark` extra, and DOLFINx for the step flow: `make benchmark` 
 
 from pathlib import Path
 
-from benchmarks import assimilation, commands, networks, odes, step, vortex
+from benchmarks import assimilation, commands, networks, step, vortex
 from benchmarks.timing import Bench
 from jsonargparse import auto_cli
 
@@ -24,7 +24,6 @@ ROWS = {
     "deim": assimilation.windowed,
     "nudging": assimilation.nudged,
     "sweep": assimilation.sweep,
-    "odes": odes.against_recipe,
     "start": commands.start_up,
 }
 
@@ -37,7 +36,7 @@ def main(
 ) -> None:
     """
     Args:
-        rows: Of fno, fit, solver, step, gnn, cnn, deim, nudging, sweep, odes, start. Default: all.
+        rows: Of fno, fit, solver, step, gnn, cnn, deim, nudging, sweep and start. Default: all.
         folder: For the results, and the models that some rows need; those are trained once.
         device: Of the gnn and cnn rows.
         tune: Search the FNO's settings again.

@@ -7,6 +7,7 @@ import xarray as xr
 from jsonargparse import auto_cli
 
 FEED, KILL, DIFFUSION = 0.04, 0.06, np.array([0.16, 0.08])[:, None, None, None]
+# The midpoint rule's step: a third of the limit that diffusion sets on a grid of unit cells.
 STEP = 0.5
 
 

@@ -29,7 +29,7 @@ def main(
     Args:
         scale: paper takes the papers' networks, iterations and ensembles, and wants a GPU.
         folder: By default, runs/reproduce_SCALE.
-        workers: Models in work at once, on a thread each. By default one per core; paper takes one.
+        workers: How many models train at once. By default, one per core, or one at paper scale.
     """
     folder, started = folder or Path(f"runs/reproduce_{scale}"), time.monotonic()
     workers = workers or (1 if scale == "paper" else os.cpu_count())

@@ -56,14 +56,14 @@ def long(size: int) -> str:
     return grid(16**2, size)
 
 
-# The maker, its config, the large size, and options that make the test roll out all of it.
+# For each input: the function that writes it, its config, its large size, and further options.
 INPUTS: dict[str, tuple[Callable[[int], str], str, int, str]] = {
     "grid": (grid, "grid", 512**2, ""),
     "mesh": (mesh, "mesh", 100_000, ""),
     "table": (table, "table", 1_000_000, ""),
     "long": (long, "grid", 20_000, "--data.from_start true --nudging.interval 10"),
 }
-# A model this little trained must stay tame, so that every size does the same work.
+# The tiny learning rate keeps the model from blowing up, so every size rolls out to its end.
 FIT = (
     "--trainer.max_epochs 2 --model.derivative_epochs 1 --data.batches_per_epoch 10 "
     "--model.substeps 1 --model.learning_rate 1e-5"
@@ -79,6 +79,7 @@ FUNCTIONS: dict[str, Callable[[Any, Any, Any], Any]] = {
         model, states, times, interval=10
     ),
 }
+# The functions hold whole rollouts in memory, so they get no more snapshots than a test scores.
 _PYTHON_SNAPSHOTS = 20_000
 
 

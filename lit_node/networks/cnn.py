@@ -49,6 +49,7 @@ class ConvNetwork(Network):
         for layer in self.layers:
             residual = hidden
             if hidden.shape[-1] not in (1, self.width):
+                # The input's channels are repeated in turn until they fill the width.
                 features = torch.arange(self.width, device=hidden.device)
                 residual = hidden[..., features % hidden.shape[-1]]
             hidden = residual + layer(self._pad(hidden).movedim(-1, 1)).relu_().movedim(1, -1)

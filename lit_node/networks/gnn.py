@@ -57,7 +57,11 @@ class GraphNetwork(Network):
         self.decoder = mlp(width, width, channels)
 
     def bind(self) -> VectorField:
-        """Linear layers that follow one another are multiplied out, here and in each round."""
+        """Consecutive linear layers are multiplied into one, once for a whole rollout.
+
+        Each MLP ends with a linear layer and the next begins with one, so only the hidden layers
+        between them are ever computed. `pending` is the last layer, which the next MLP absorbs.
+        """
         edges = self.edge_encoder[:2](self.edge_features)
         pending, rounds = self.vertex_encoder[2], []
         for layer in self.layers:

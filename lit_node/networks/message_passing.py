@@ -1,4 +1,4 @@
-"""One round of the paper's message passing, with no matrix product per edge and call."""
+"""One round of the paper's message passing, factored so that no matrix acts on each edge."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,8 +11,11 @@ from lit_node.data.mesh import Mesh
 
 
 class FactoredLayer(MessagePassing):
-    """Eqs. 16 and 17. The message MLP's first layer splits into a vertex part and an edge part,
-    and its last layer commutes with the mean."""
+    """Eqs. 16 and 17:  h_i <- psi(h_i, mean over neighbours j of phi(h_j, g_ij)).
+
+    The first layer of phi is a sum of a part per vertex and a part per edge, and the latter never
+    changes during a rollout. Its last layer is linear, so it can be applied after the mean.
+    """
 
     def __init__(self, message_mlp: Any, update_mlp: Any, mesh: Mesh) -> None:
         super().__init__(aggr="mean", node_dim=0)
@@ -20,9 +23,10 @@ class FactoredLayer(MessagePassing):
         self.register_buffer("edges", mesh.edges, persistent=False)
 
     def bind(self, before: Any, edges: Tensor, edge_output: Any) -> Callable[[Tensor], Tensor]:
-        """The round, from the hidden layer that `before` ends to the update MLP's hidden layer.
+        """A function from the previous MLP's hidden layer to that of this round's psi.
 
-        `edges` is the edge encoder's hidden layer, and `edge_output` its last.
+        `before` is the previous MLP's last linear layer. `edges` holds the values of the edge
+        encoder's hidden layer, and `edge_output` is that encoder's last linear layer.
         """
         (first, _, last), update = self.message_mlp, self.update_mlp[0]
         from_vertex, from_edge = first.weight.chunk(2, 1)

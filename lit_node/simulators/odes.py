@@ -15,19 +15,24 @@ from lit_node.simulators.base import Simulator
 from lit_node.support.errors import require, require_at_least
 from lit_node.support.terminal import DIMENSIONLESS
 
+# Initial states that only the test sees.
 _OTHER_STARTS = 2
+# Validation runs after every epoch, so it takes only this many of the training starts.
+_VALIDATED_STARTS = 3
+# Tight enough that the data's error is far below any model's.
+_RTOL, _ATOL = 1e-11, 1e-13
 
 
 class OdeSystem(Simulator):
-    """The paper's trajectory trains whole, as in the paper.
+    """A small ODE system. As in the paper, all of each training trajectory is trained on.
 
     Validation scores the training trajectories halfway between their samples. The test scores the
     first training trajectory, and two from other initial states.
 
     Args:
-        initial_states: To train from. By default, the paper's one.
+        initial_states: The states that training trajectories start from. By default, the paper's.
         random_starts: More initial states to train from, spread over the system's usual range.
-        seed: Of those.
+        seed: The seed of the Halton sequence that spreads them.
     """
 
     units: ClassVar[dict[str, str]] = {}
@@ -56,14 +61,14 @@ class OdeSystem(Simulator):
         self.starts, self.other_starts = [*starts, *spread[_OTHER_STARTS:]], spread[:_OTHER_STARTS]
 
     def rates(self, state: Tensor, inputs: Tensor | None) -> list[Tensor]:
-        """Of each variable, for a state (variable, ...)."""
+        """The rate of each variable, for a state (variable, ...)."""
         raise NotImplementedError
 
     def rhs(self, states: Tensor, times: Tensor, inputs: Tensor | None) -> Tensor:
         return torch.stack(self.rates(states.T, inputs), 1)
 
     def _solve(self, kind: str, starts: np.ndarray, times: np.ndarray) -> list[Trajectory]:
-        """All the starts at once, each with each value of the input."""
+        """Solve from every start with every value of the input, as one large system."""
         levels = np.tile(self.input_values, len(starts))[:, None]
         starts = np.repeat(starts, max(1, len(self.input_values)), 0)
         inputs = torch.tensor(levels) if self.input_names else None
@@ -76,7 +81,7 @@ class OdeSystem(Simulator):
             )
 
         solved = solve_ivp(
-            rhs, times[[0, -1]], starts.ravel(), "DOP853", times, rtol=1e-11, atol=1e-13
+            rhs, times[[0, -1]], starts.ravel(), "DOP853", times, rtol=_RTOL, atol=_ATOL
         )
         require(solved.success, "The system blows up from these initial states. Choose others.")
         units = dict.fromkeys(("time", *self.names), DIMENSIONLESS) | self.units
@@ -102,7 +107,7 @@ class OdeSystem(Simulator):
         train = [each for each in trajectories if each.name.startswith("train")]
         times = train[0].times
         between = np.r_[times[0], (times[1:] + times[:-1]) / 2]
-        val = self._solve("train", np.array(self.starts[:3], float), between)
+        val = self._solve("train", np.array(self.starts[:_VALIDATED_STARTS], float), between)
         test = [
             Case(train[0], "train"),
             *(Case(each, "test") for each in trajectories[len(train) :]),

@@ -17,13 +17,16 @@ from lit_node.support.terminal import track
 
 SAMPLE = Path(__file__).with_name("step_sample.nc")
 _UNITS = {"x": "m", "y": "m", "u": "m/s", "v": "m/s", "time": "s"}
-# In step heights over the inlet speed.
+# The time between snapshots, in step heights over the inlet speed.
 INTERVAL = 0.2
+# The inflow takes one such unit of time to rise from rest.
+_RAMP_SNAPSHOTS = round(1 / INTERVAL)
+# The length of `start_up` and `disturbed`: about one shedding period.
 _UNSEEN_SNAPSHOTS = 51
 
 
 class StepData(Simulator):
-    """`shedding` is split in time; any other trajectory is a test case."""
+    """The first trajectory, `shedding`, is split in time. Any others are test cases."""
 
     def __init__(self, step_height: float, train_snapshots: int, val_snapshots: int) -> None:
         require_positive(step_height=step_height)
@@ -70,14 +73,14 @@ class BackwardStep(StepData):
 
     Args:
         reynolds: Inlet speed x step height / viscosity. Shedding dies near 500.
-        cell_size: In the shear layer.
-        inlet_length: Before the step.
-        length: After the step.
-        height: Of the channel after the step.
-        steps_per_snapshot: Snapshots are 0.2 step heights / speed apart.
+        cell_size: The size of the mesh's cells in the shear layer.
+        inlet_length: The channel's length before the step.
+        length: Its length after the step.
+        height: Its height after the step.
+        steps_per_snapshot: Solver steps per snapshot, that is, per 0.2 step heights / speed.
         spin_up: Snapshots to discard before `shedding`.
         snapshots: Intervals in `shedding`.
-        eddy: x, y, peak speed over the inlet speed, and radius.
+        eddy: The added eddy's x, y, peak speed over the inlet speed, and radius.
         step_height: In metres.
         speed: At the inlet, in metres per second.
         train_snapshots: The first part of `shedding`.
@@ -105,7 +108,7 @@ class BackwardStep(StepData):
         require_at_least(0.01, cell_size=cell_size, eddy_radius=eddy[3])
         require_at_least(1.1, height=height)
         require_at_least(1, steps_per_snapshot=steps_per_snapshot)
-        require_at_least(5 + _UNSEEN_SNAPSHOTS, spin_up=spin_up)
+        require_at_least(_RAMP_SNAPSHOTS + _UNSEEN_SNAPSHOTS, spin_up=spin_up)
         require_at_least(self.validated + 1, snapshots=snapshots)
         self.channel = Channel(float(inlet_length), float(length), float(height), float(cell_size))
         self.reynolds, self.steps_per_snapshot = float(reynolds), steps_per_snapshot
@@ -155,7 +158,7 @@ class BackwardStep(StepData):
         times = np.arange(total) * INTERVAL * self.step_height / self.speed
         parts = {
             "shedding": values[self.spin_up : end],
-            "start_up": values[5 : 5 + _UNSEEN_SNAPSHOTS],
+            "start_up": values[_RAMP_SNAPSHOTS : _RAMP_SNAPSHOTS + _UNSEEN_SNAPSHOTS],
             "disturbed": values[end:],
         }
         return {

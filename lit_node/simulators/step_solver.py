@@ -1,6 +1,6 @@
-"""Flow over a backward-facing step in DOLFINx: Taylor-Hood elements and IPCS.
+"""Incompressible flow over a backward-facing step, solved with DOLFINx.
 
-Lengths are in step heights, speeds in the mean inlet speed. The step's edge is at (0, 1).
+Lengths are in step heights, and speeds in the mean inlet speed. The step's edge is at (0, 1).
 """
 
 from collections.abc import Callable
@@ -11,10 +11,27 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from scipy.sparse.linalg import LinearOperator, bicgstab, splu
 
+# The mesh is finest where the gradients are steepest. Cells grow by these shares of `cell_size` per
+# step height: slowly along the wake, quickly up the inlet, and fastest above the shear layer.
+_GROWTH_DOWNSTREAM, _GROWTH_UPSTREAM, _GROWTH_UPWARD = 0.08, 0.6, 2
+_SHEAR_LAYER_TOP = 1.3
+# The cells at the step's edge and the largest ones, in units of `cell_size`.
+_FINEST_CELL, _COARSEST_CELL = 0.5, 4
+# Coordinates closer than this are the same, up to the mesher's round-off.
+_ROUND_OFF = 1e-9
+# The wall shear is found from the speed at this height and twice it, both inside the viscous layer.
+_PROBE_HEIGHT = 0.04
+# The iteration solves for a small correction to an extrapolated velocity, so it may stop early.
+_MOMENTUM_TOLERANCE, _MOMENTUM_ITERATIONS = 1e-4, 1000
+
 
 @dataclass(frozen=True)
 class Channel:
-    """`walled` gives the benchmark's parabolic inlet and no-slip top; else uniform and slip."""
+    """The domain and its cell size.
+
+    By default the inflow is uniform and slips along the top. `walled` gives the usual benchmark
+    instead, with a parabolic inflow and no slip on top.
+    """
 
     inlet_length: float = 2.0
     length: float = 15.0
@@ -28,8 +45,10 @@ def triangulate(channel: Channel) -> tuple[np.ndarray, np.ndarray]:
     import gmsh
 
     def size(dim: int, tag: int, x: float, y: float, z: float, suggested: float) -> float:
-        graded = 1 + 0.08 * max(x, 0) + 0.6 * max(-x, 0) + 2 * max(y - 1.3, 0)
-        return channel.cell_size * min(4, graded, 0.5 + float(np.hypot(x, y - 1)))
+        graded = 1 + _GROWTH_DOWNSTREAM * max(x, 0) + _GROWTH_UPSTREAM * max(-x, 0)
+        graded += _GROWTH_UPWARD * max(y - _SHEAR_LAYER_TOP, 0)
+        near_edge = _FINEST_CELL + float(np.hypot(x, y - 1))
+        return channel.cell_size * min(_COARSEST_CELL, graded, near_edge)
 
     left, right, top = -channel.inlet_length, channel.length, channel.height
     gmsh.initialize(readConfigFiles=False, interruptible=False)
@@ -54,9 +73,15 @@ def triangulate(channel: Channel) -> tuple[np.ndarray, np.ndarray]:
 
 
 class StepFlow:
-    """Crank-Nicolson, with the convecting velocity extrapolated to the half step.
+    """The incremental pressure correction scheme (IPCS), on Taylor-Hood elements.
 
-    Both components obey the same scalar operator, so only that is assembled at each step.
+    Each step finds a tentative velocity u* by Crank-Nicolson, and then projects it:
+
+        (u* - u) / dt + (w . grad - nu Laplacian) (u* + u) / 2 = -grad p,
+        Laplacian phi = div u* / dt,    u <- u* - dt grad phi,    p <- p + phi.
+
+    The convecting velocity w is extrapolated to the half step by Adams-Bashforth. Both velocity
+    components obey the same scalar operator, so only that is assembled at each step.
     """
 
     def __init__(self, channel: Channel, viscosity: float, step: float) -> None:
@@ -92,13 +117,14 @@ class StepFlow:
         self.vertices = KDTree(self.nodes).query(self.points)[1]
         x, y = self.nodes.T
         inlet, top = np.isclose(x, -channel.inlet_length), np.isclose(y, channel.height)
-        wall = np.isclose(y, 0) | ((x < 1e-9) & (y < 1 + 1e-9)) | (top & channel.walled)
+        wall = np.isclose(y, 0) | ((x < _ROUND_OFF) & (y < 1 + _ROUND_OFF)) | (top & channel.walled)
         across = (y - 1) / (channel.height - 1)
         self.inflow = (inlet & ~wall) * (6 * across * (1 - across) if channel.walled else 1.0)
-        self.held = [inlet | wall, inlet | wall | top]
+        # For each velocity component, the nodes at which a Dirichlet condition sets it.
+        self.dirichlet = [inlet | wall, inlet | wall | top]
         outlet = np.isclose(pressures.tabulate_dof_coordinates()[:, 0], channel.length)
         self.solve_pressure = _solver(matrix(ufl.dot(ufl.grad(p), ufl.grad(q)) * ufl.dx), outlet)
-        self.solve_mass = [_solver(self.mass, held) for held in self.held]
+        self.solve_mass = [_solver(self.mass, fixed) for fixed in self.dirichlet]
         self.velocity, self.previous = np.zeros((2, 2, len(x)))
         self.pressure = np.zeros(len(outlet))
 
@@ -116,16 +142,16 @@ class StepFlow:
         system = self.mass.copy()
         system.data += step / 2 * (self.convection.data + self.diffusion.data)
 
-        # A slower start from rest makes the shedding irregular.
+        # The inflow rises from rest over one unit of time. Any slower, and shedding is irregular.
         ramp = (1 - np.cos(np.pi * min(self.time, 1))) / 2
         tentative = 2 * self.velocity - self.previous
-        for axis, held in enumerate(self.held):
+        for axis, fixed in enumerate(self.dirichlet):
             now = self.velocity[axis]
-            tentative[axis, held] = 0 if axis else ramp * self.inflow[held]
+            tentative[axis, fixed] = 0 if axis else ramp * self.inflow[fixed]
             load = (
                 2 * (self.mass @ now) - system @ now - step * (self.gradients[axis] @ self.pressure)
             )
-            tentative[axis] += _iterate(system, load - system @ tentative[axis], ~held)
+            tentative[axis] += _iterate(system, load - system @ tentative[axis], ~fixed)
         divergence = self.divergences[0] @ tentative[0] + self.divergences[1] @ tentative[1]
         change = self.solve_pressure(-divergence / step)
         for axis, solve in enumerate(self.solve_mass):
@@ -143,7 +169,10 @@ class StepFlow:
         """Add a Gaussian eddy whose peak speed is `strength`."""
         dx, dy = (self.nodes - [x, y]).T / size
         swirl = (
-            np.stack([-dy, dx]) * strength * np.exp((1 - dx**2 - dy**2) / 2) * ~np.array(self.held)
+            np.stack([-dy, dx])
+            * strength
+            * np.exp((1 - dx**2 - dy**2) / 2)
+            * ~np.array(self.dirichlet)
         )
         self.velocity, self.previous = self.velocity + swirl, self.previous + swirl
 
@@ -151,16 +180,17 @@ class StepFlow:
         """Where the flow along the floor last turns from backward to forward."""
         from scipy.interpolate import LinearNDInterpolator
 
-        # Extrapolated to the wall from two heights, since u / y is close to linear there.
         speed = LinearNDInterpolator(self.nodes, self.velocity[0])
         x = np.linspace(0.5, self.nodes[:, 0].max() - 1, 5000)
-        shear = speed(x, 0 * x + 0.04) / 0.02 - speed(x, 0 * x + 0.08) / 0.08
+        # u / y is close to linear near the wall, so two heights extrapolate it to the shear there.
+        near, far = (speed(x, y) / y for y in (_PROBE_HEIGHT, 2 * _PROBE_HEIGHT))
+        shear = 2 * near - far
         return float(x[np.flatnonzero(shear < 0)[-1]])
 
 
-def _solver(matrix: csr_matrix, held: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """Solves a symmetric system for values that are zero where `held`."""
-    free = np.flatnonzero(~held)
+def _solver(matrix: csr_matrix, fixed: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """Factorise a symmetric matrix once, for solutions that are zero at the `fixed` nodes."""
+    free = np.flatnonzero(~fixed)
     factors = splu(
         matrix[free][:, free].tocsc(), "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True}
     )
@@ -174,9 +204,12 @@ def _solver(matrix: csr_matrix, held: np.ndarray) -> Callable[[np.ndarray], np.n
 
 
 def _iterate(matrix: csr_matrix, load: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """Solve for the `free` nodes by BiCGSTAB, with a Jacobi preconditioner."""
     scale = free / matrix.diagonal()
     operator = LinearOperator(matrix.shape, lambda x: scale * (matrix @ x), dtype=float)
-    solution, status = bicgstab(operator, scale * load, rtol=1e-4, maxiter=1000)
+    solution, status = bicgstab(
+        operator, scale * load, rtol=_MOMENTUM_TOLERANCE, maxiter=_MOMENTUM_ITERATIONS
+    )
     if status or not np.isfinite(solution).all():
         raise FloatingPointError("the momentum equation did not converge")
     return solution

@@ -25,6 +25,7 @@ CASES: dict[str, VortexCase] = {
     "vertical": {"vortices": [[pi, 3 * pi / 4, 1], [pi, 5 * pi / 4, 1]]},
     "symmetric_re200": {"vortices": _PAIR, "reynolds": 200},
 }
+# 32 GB of float32. A larger trajectory is more likely a typing error than a wish.
 _MAX_VALUES = 2**33
 
 

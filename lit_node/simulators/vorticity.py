@@ -12,6 +12,9 @@ from lit_node.model.dynamics import Dynamics
 from lit_node.numerics.integrate import Solver
 from lit_node.support.terminal import DIMENSIONLESS
 
+# SSP-RK3 is stable on the negative real axis up to |step x eigenvalue| = 2.51.
+_REAL_STABILITY_LIMIT = 2.4
+
 
 class VorticityEquation(Dynamics):
     """dw/dt = -J(w, psi) + Laplacian(w) / Re, with Laplacian(psi) = -w, on [0, 2 pi)^2.
@@ -75,7 +78,9 @@ class VorticityEquation(Dynamics):
         """A step inside SSP-RK3's stability region, with room for the flow to speed up."""
         psi = self.stream_function(state[..., 0])
         speed = sum(float((psi - psi.roll(1, axis)).abs().max()) for axis in (-2, -1)) / self.cell
-        return 1 / (speed / self.cell + 8 / (self.reynolds * self.cell**2) / 2.4)
+        # The five-point Laplacian's largest eigenvalue is 8 / cell^2 in size.
+        diffusion = 8 / (self.reynolds * self.cell**2)
+        return 1 / (speed / self.cell + diffusion / _REAL_STABILITY_LIMIT)
 
     def solve(
         self, state: Tensor, interval: float, snapshots: int, step: float
@@ -88,4 +93,5 @@ class VorticityEquation(Dynamics):
 
 
 def with_halo(fields: Tensor) -> Tensor:
+    """Add a border of one cell, copied from the opposite side."""
     return torch.nn.functional.pad(fields, (1, 1, 1, 1), mode="circular")

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from lit_node.data.trajectory import Trajectory
 
-_CHECKS = 12
+# How often in its training time the FNO is validated, to choose its best weights.
+_VALIDATIONS = 12
 
 
 @dataclass(frozen=True)
@@ -50,26 +51,28 @@ class Stepper:
         return states + self.change * self.network(states / self.scale)
 
     def train(self, budget: float) -> list[tuple[float, Any]]:
-        """The network at even shares of the budget, in seconds."""
+        """Train for `budget` seconds, and return the time and the network at even intervals."""
         settings = self.settings
         history: list[tuple[float, Any]] = []
         optimizer, elapsed = torch.optim.Adam(self.network.parameters()), 0.0
         while elapsed < budget:
             start, share = time.perf_counter(), elapsed / budget
-            warmth = min(1, 0.02 + 20 * share) * (1 + math.cos(math.pi * share)) / 2
-            optimizer.param_groups[0]["lr"] = settings.learning_rate * warmth
+            # The same schedule as ours: a short linear warm-up, then cosine decay.
+            schedule = min(1, 0.02 + 20 * share) * (1 + math.cos(math.pi * share)) / 2
+            optimizer.param_groups[0]["lr"] = settings.learning_rate * schedule
             rows = self.generator.integers(len(self.states) - settings.jump, size=settings.batch)
             pairs = self.states[np.stack([rows, rows + settings.jump], 1)]
-            turned = torch.stack(
+            # Random quarter turns teach it the symmetry that our network is given.
+            rotated = torch.stack(
                 [p.rot90(int(self.generator.integers(4)), (-2, -1)) for p in pairs]
             )
             optimizer.zero_grad()
             (
-                (self.step(turned[:, 0]) - turned[:, 1]) / self.change
+                (self.step(rotated[:, 0]) - rotated[:, 1]) / self.change
             ).square().mean().sqrt().backward()
             optimizer.step()
             elapsed += time.perf_counter() - start
-            if elapsed >= budget * (len(history) + 1) / _CHECKS:
+            if elapsed >= budget * (len(history) + 1) / _VALIDATIONS:
                 history.append((elapsed, copy.deepcopy(self.network)))
         return history
 
@@ -86,7 +89,7 @@ class Stepper:
 def trained(
     settings: Settings, train: Trajectory, val: Trajectory, budget: float, seed: int = 0
 ) -> tuple[Stepper, float, float]:
-    """At its best validation error; that error; and the seconds that it took to get there."""
+    """The FNO at its best validation error, that error, and the seconds taken to reach it."""
     stepper, scored = Stepper(settings, train, seed), []
     for elapsed, network in stepper.train(budget):
         stepper.network = network

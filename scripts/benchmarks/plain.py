@@ -10,7 +10,7 @@ from torch_geometric.nn import MessagePassing
 
 
 class Cnn(nn.Module):
-    """On (batch, channel, x, y)."""
+    """The paper's CNN, for states (batch, channel, x, y)."""
 
     def __init__(self, ours: Any) -> None:
         super().__init__()
@@ -37,6 +37,8 @@ def ssprk3(f: Callable[[Tensor], Tensor], u: Tensor, dt: float) -> Tensor:
 
 
 class Round(MessagePassing):
+    """One round of message passing, with the message MLP applied to every edge."""
+
     def __init__(self, ours: Any) -> None:
         super().__init__(aggr="mean")
         self.phi, self.psi = ours.message_mlp, ours.update_mlp
@@ -49,7 +51,7 @@ class Round(MessagePassing):
 
 
 class Gnn(nn.Module):
-    """On (vertex, channel)."""
+    """The paper's GNN, for a state (vertex, channel)."""
 
     def __init__(self, ours: Any) -> None:
         super().__init__()
@@ -64,7 +66,7 @@ class Gnn(nn.Module):
 
 
 def deim(snapshots: np.ndarray) -> list[int]:
-    """Of (dof, time), with a point per snapshot."""
+    """The greedy DEIM points of snapshots (dof, time), with one point per snapshot."""
     basis = np.linalg.svd(snapshots, full_matrices=False)[0]
     points = [int(np.abs(basis[:, 0]).argmax())]
     for k in range(1, basis.shape[1]):

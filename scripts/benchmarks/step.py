@@ -13,6 +13,7 @@ from lit_node.simulators.step import INTERVAL
 from lit_node.simulators.step_solver import StepFlow
 
 _SNAPSHOTS = 200
+# DOLFINx takes the longest step that keeps its mean error under this.
 _ACCURATE = 0.05
 
 

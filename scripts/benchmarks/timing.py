@@ -1,4 +1,4 @@
-"""What the rows share."""
+"""The timing and reporting that the benchmark's rows share."""
 
 import copy
 import subprocess
@@ -18,9 +18,14 @@ from lit_node.commands.parser import App
 from lit_node.model.model import Model
 from lit_node.runs.folder import RunFolder
 
+# Idle threads of NumPy and torch spin for less than this long, and would slow the next timing.
+_SETTLING_SECONDS = 0.25
+
 
 @dataclass
 class Row:
+    """One piece of work, with our figure and that of the alternative for each repeat."""
+
     work: str
     beside: str
     ours: Sequence[float]
@@ -52,6 +57,7 @@ class Bench:
     tune: bool
 
     def trained(self, config: str) -> Path:
+        """The run folder of a shipped config, which is trained on first use."""
         run = self.folder / config
         if not RunFolder(run).summary.get("finished"):
             lit_node("fit", f"--config={config}.yaml", f"--run_dir={run}", "--wandb.mode=disabled")
@@ -64,8 +70,7 @@ def lit_node(*arguments: str, check: bool = True, **options: Any) -> None:
 
 
 def seconds(work: Callable[[], Any]) -> float:
-    # NumPy's and torch's idle threads spin for a while, and would slow whoever runs next.
-    time.sleep(0.25)
+    time.sleep(_SETTLING_SECONDS)
     start = time.perf_counter()
     work()
     if torch.cuda.is_initialized():
@@ -74,7 +79,7 @@ def seconds(work: Callable[[], Any]) -> float:
 
 
 def in_turn(*works: Callable[[], Any], repeats: int = 5, warm_up: int = 1) -> np.ndarray:
-    """(work, repeat). Taking turns spreads any drift of the machine over all of them."""
+    """Seconds, as (work, repeat). The works take turns, so a drift in speed affects all alike."""
     return np.array([[*map(seconds, works)] for _ in range(warm_up + repeats)])[warm_up:].T
 
 

@@ -20,6 +20,7 @@ from lit_node.simulators import VortexMerger
 
 _CASES = ("symmetric", "asymmetric", "vertical")
 _SEEDS = (0, 1, 2)
+# Model and solver each take the longest step that keeps their mean error under this.
 _ACCURATE = 0.003
 # Each is tried in turn on the best settings so far, and kept if validation improves.
 _FNO_TRIALS: list[dict[str, Any]] = [

@@ -13,13 +13,15 @@ from reproduction.plan import measured
 
 @dataclass
 class Results:
+    """What the commands and `measures` wrote for one trained model."""
+
     folder: Path
 
     def __getitem__(self, name: str) -> float:
         return measured(self.folder)[name]
 
     def errors(self, sweep: str, by: str = "policy", case: str | None = None) -> pd.Series:
-        """Mean errors over the sensor seeds. Only `by` policy includes the free rollout."""
+        """Mean errors over the sensor seeds. Only a grouping by policy has the free rollout."""
         table = pd.read_csv(self.folder / sweep / "assimilation.csv")
         table = table[table.case == (case or table.case[0])]
         table.loc[table.spreading == "enkf", "policy"] = "enkf"
@@ -30,6 +32,7 @@ class Results:
         )
 
     def papers(self, sweep: str) -> pd.Series:
+        """The errors of the paper's own policies."""
         return self.errors(sweep).drop(["none", "adaptive"], errors="ignore")
 
     def ratio(
@@ -44,9 +47,11 @@ class Results:
         return errors[1:] / errors[:-1]
 
     def gap(self, sweep: str) -> float:
+        """The worst policy's error over the best one's."""
         return self.papers(sweep).max() / self.papers(sweep).min()
 
     def rbf(self) -> pd.Series:
+        """Each policy's error with RBF spreading over its error without."""
         return (self.papers("rbf") / self.papers("policies")).dropna()
 
 

@@ -1,4 +1,4 @@
-"""What a claim needs and no command writes, for one trained model."""
+"""Figures of one trained model that the claims need, and that no command writes."""
 
 from dataclasses import replace
 from functools import cache
@@ -15,6 +15,8 @@ from lit_node.data.trajectory import Case
 from lit_node.model.model import Model
 
 _REPEATS = 3
+# The paper's DEIM windows on the vortex merger and the step, and its nudging window on the step.
+_VORTEX_WINDOW, _STEP_WINDOW, _STEP_NUDGING_WINDOW = 32, 24, 12
 
 
 def _opened(folder: Path) -> tuple[Model, dict[str, Case], int]:
@@ -24,7 +26,7 @@ def _opened(folder: Path) -> tuple[Model, dict[str, Case], int]:
 
 
 def _diagnosed(model: Model, case: Case, window: int) -> Any:
-    """With a point per snapshot, as in the paper."""
+    """Windowed DEIM with one point for each snapshot of a window, as in the paper."""
     truth = case.trajectory
     stride = max(1, len(truth) // 100)
     return lit_node.diagnose(
@@ -33,8 +35,11 @@ def _diagnosed(model: Model, case: Case, window: int) -> Any:
 
 
 def _repeatability(model: Model, case: Case, window: int, budget: int) -> dict[str, float]:
-    """Ranked DEIM+KDE draws nothing at random, so repeats differ only by one unit in the last
-    place of their first state: about what another machine's round-off would do."""
+    """How much round-off changes the DEIM points and the error of a nudged rollout.
+
+    Ranked DEIM+KDE draws nothing at random. The repeats differ only by one unit in the last place
+    of their first state, which is about what another machine's round-off would do.
+    """
     truth, times = case.trajectory.states[:], case.trajectory.times
     significant = int(np.median([w.significant for w in _diagnosed(model, case, window).windows]))
     signs = np.random.default_rng(0).choice([-np.inf, np.inf], (_REPEATS, *truth[0].shape))
@@ -64,31 +69,37 @@ def _repeatability(model: Model, case: Case, window: int, budget: int) -> dict[s
 
 
 def accurate_vortex(folder: Path) -> dict[str, float]:
-    """A model good enough for its windows to lose rank, on a flow that it needs correcting for."""
+    """For a model so accurate that its windows lose rank, on a flow where it needs correcting."""
     model, cases, _ = _opened(folder)
     case = cases["asymmetric_re200"]
-    return _repeatability(model, replace(case, trajectory=case.trajectory.between(0, 400)), 32, 256)
+    shortened = replace(case, trajectory=case.trajectory.between(0, 400))
+    return _repeatability(model, shortened, _VORTEX_WINDOW, budget=256)
 
 
 def vortex(folder: Path) -> dict[str, float]:
     model, cases, budget = _opened(folder)
     collapse, errors = [], []
     for name in ("symmetric", "asymmetric", "vertical"):
-        found = _diagnosed(model, cases[name], 32)
+        found = _diagnosed(model, cases[name], _VORTEX_WINDOW)
         collapse += list(found.scores["collapse"])
         errors += [found.errors[window.stop - 1] for window in found.windows]
     correlation = float(spearmanr(collapse, errors, nan_policy="omit")[0])
-    return {"collapse": correlation} | _repeatability(model, cases["symmetric"], 32, budget)
+    return {"collapse": correlation} | _repeatability(
+        model, cases["symmetric"], _VORTEX_WINDOW, budget
+    )
 
 
 def step(folder: Path) -> dict[str, float]:
     model, cases, budget = _opened(folder)
-    found, x = _diagnosed(model, cases["shedding"], 24), model.layout.geometry.points[:, 0]
+    found, x = (
+        _diagnosed(model, cases["shedding"], _STEP_WINDOW),
+        model.layout.geometry.points[:, 0],
+    )
     shares = {}
     for name, windows in ("inlet", found.windows), ("true_inlet", found.true_windows):
         late = torch.cat([window.points.cpu() for window in windows[3 * len(windows) // 4 :]])
         shares[name] = float((x[late // model.layout.channels] < 0).double().mean())
-    return shares | _repeatability(model, cases["shedding"], 12, budget)
+    return shares | _repeatability(model, cases["shedding"], _STEP_NUDGING_WINDOW, budget)
 
 
 def ode(folder: Path) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Which commands run. Each trained model has a folder, and each later command one within it."""
+"""The commands of the reproduction. Each model has a folder, with a subfolder per command."""
 
 import contextlib
 import json
@@ -24,7 +24,12 @@ _TEST_ONLY = ("--deim.every_n_epochs=0", "--nudging.policies=[]", "--baselines.m
 
 @dataclass(frozen=True)
 class Scale:
-    """`seeds` says how many models of each kind train; `draws`, how many sensor seeds each gets."""
+    """The size of a reproduction.
+
+    `vortex` and `step` name configs, `budget` counts the vortex flow's sensors, and `iterations` is
+    the share of the XNODE paper's that are run. `seeds` says how many models of each kind train,
+    and `draws` how many random placements of the sensors each of them gets.
+    """
 
     vortex: str
     step: str
@@ -82,7 +87,7 @@ class Chain:
                 write_json(self.folder / "measures.json", self.measure(run.path))
 
     def _share_rollouts(self, output: RunFolder) -> None:
-        """Sweeps overlap, and each would compute the free rollout again."""
+        """Give a model's sweeps one cache, so that a rollout that they share is computed once."""
         output.update_summary(finished=True)
         (self.folder / "rollouts").mkdir(exist_ok=True)
         if not (output.path / "assimilation").exists():
@@ -109,7 +114,7 @@ class Tuned:
         return "assimilate", {"sweep": self.common | axes, "methods": methods}
 
     def test(self) -> tuple[str, dict[str, Any]]:
-        """With DEIM+KDE, for the figures of its fields and points."""
+        """A `test` nudged by DEIM+KDE, which draws the figures of its fields and points."""
         (method,) = self.pick("deim_kde")
         nudging = {name: method[name] for name in ("gain", "window", "bandwidth")}
         return "test", {
@@ -147,7 +152,7 @@ def _step(scale: Scale, seed: int) -> dict[str, tuple[str, dict[str, Any]]]:
 
 
 def chains(scale: Scale, folder: Path) -> Iterator[Chain]:
-    """The longest first, so that the workers end together."""
+    """Every model's chain. The longest come first, so that the workers end together."""
 
     def fit(config: str, seed: int, *options: str) -> list[str]:
         return [f"--config={config}.yaml", f"--seed_everything={seed}", *options]
@@ -170,7 +175,7 @@ def chains(scale: Scale, folder: Path) -> Iterator[Chain]:
     for seed in range(scale.seeds["vortex"]):
         options = fit(scale.vortex, seed, *_TEST_ONLY)
         yield Chain(folder / f"vortex_{seed}", options, measures.vortex, _vortex(scale, seed))
-        # With no symmetry, whose exact ties round-off would also decide.
+        # An asymmetric flow, since in a symmetric one round-off also breaks ties between points.
         case = {"asymmetric_re200": CASES["asymmetric"] | {"reynolds": 200}}
         tested = f"--data.simulator.cases={json.dumps(case)}", f"--data.simulator.test={[*case]}"
         options = fit("vortex", seed, *tested, *_TEST_ONLY)
