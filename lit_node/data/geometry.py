@@ -12,6 +12,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from lit_node.data.original import Original
+
 
 class Geometry:
     """A cloud of points.
@@ -22,7 +24,11 @@ class Geometry:
         periods: the length after which each axis wraps, or None.
         weights: cell sizes, (point,).
         mask: True where a point belongs to the domain, (point,).
+        dimension: of the domain itself, which is less than `ndim` for a surface in space.
+        original: the user's own cells and variables, if a mesh file had them.
     """
+
+    original: Original | None = None
 
     def __init__(
         self,
@@ -33,6 +39,7 @@ class Geometry:
     ) -> None:
         self.points = torch.as_tensor(points, dtype=torch.float64)
         self.size, self.ndim = self.points.shape
+        self.dimension = self.ndim
         self.shape: tuple[int, ...] = (self.size,) if self.ndim else ()
         self.axis_names = tuple("xyz"[: self.ndim])
         self.periods = periods or (None,) * self.ndim
@@ -58,7 +65,7 @@ class Geometry:
 
     def spacing(self, count: float) -> float:
         """The distance between neighbours when `count` points cover the domain evenly."""
-        return float((self.volume / count) ** (1 / max(self.ndim, 1)))
+        return float((self.volume / count) ** (1 / max(self.dimension, 1)))
 
     def usable(self, channels: int) -> Tensor:
         """Which (point, channel) pairs may hold a sensor."""
@@ -81,7 +88,8 @@ class Geometry:
                 places[:, axis] -= period * np.round((places[:, axis] - middle) / period)
         distances, found = _kd_tree(self.points[inside]).query(np.nan_to_num(places, nan=1e30))
         points = inside[found.clip(max=len(inside) - 1)]
-        return np.where(distances < 2 * self.weights.numpy()[points] ** (1 / self.ndim), points, -1)
+        widths = self.weights.numpy()[points] ** (1 / self.dimension)
+        return np.where(distances < 2 * widths, points, -1)
 
     @cached_property
     def _rolled(self) -> Tensor:

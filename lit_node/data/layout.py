@@ -10,6 +10,7 @@ import torch
 
 from lit_node.data.geometry import Geometry, Grid
 from lit_node.data.mesh import Mesh
+from lit_node.data.original import Original
 from lit_node.support.errors import require
 
 
@@ -66,10 +67,16 @@ class Layout:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {"geometry": self.geometry.to_dict()}
+        geometry = self.geometry.to_dict()
+        if self.geometry.original:
+            geometry["original"] = self.geometry.original.to_dict()
+        return vars(self) | {"geometry": geometry}
 
     @staticmethod
     def from_dict(stored: Mapping[str, Any]) -> Layout:
-        settings = stored["geometry"]
+        settings = dict(stored["geometry"])
+        original = settings.pop("original", None)
         kind = Grid if "axes" in settings else Mesh if "cells" in settings else Geometry
-        return Layout(**{**stored, "geometry": kind(**settings)})
+        geometry = kind(**settings)
+        geometry.original = original and Original.from_dict(original)
+        return Layout(**{**stored, "geometry": geometry})

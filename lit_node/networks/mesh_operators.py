@@ -23,6 +23,10 @@ def passed(operator: Tensor, values: Tensor) -> Tensor:
 def _hat_slopes(mesh: Mesh) -> Tensor:
     """(triangle, corner, axis): the slope of the plane that is 1 at that corner, else 0."""
     corners = mesh.points[mesh.cells]
+    if mesh.dimension < mesh.ndim:
+        # On a surface, the slope is the one that lies within it.
+        others = torch.linalg.pinv(corners[:, 1:] - corners[:, :1]).mT
+        return torch.cat([-others.sum(1, keepdim=True), others], 1)
     return torch.linalg.inv(torch.cat([corners, torch.ones_like(corners[..., :1])], -1)).mT[
         ..., :-1
     ]
@@ -46,11 +50,11 @@ def message_tables(mesh: Mesh) -> dict[str, Tensor]:
     """`slopes` stacks the axes; `roughness` is the neighbours' mean minus one's own."""
     hats, per_area = (
         _hat_slopes(mesh),
-        sparse.diags_array(1 / mesh.weights.clamp(min=1e-300).numpy()),
+        sparse.diags_array(1 / mesh.shares.clamp(min=1e-300).numpy()),
     )
     slopes = sparse.vstack(
         [
-            per_area @ _assembled(mesh, hats[:, None, :, a] / (mesh.ndim + 1))
+            per_area @ _assembled(mesh, hats[:, None, :, a] / (mesh.dimension + 1))
             for a in range(mesh.ndim)
         ]
     )
@@ -72,7 +76,7 @@ def message_tables(mesh: Mesh) -> dict[str, Tensor]:
 
 def long_waves(mesh: Mesh, pinned: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The mesh Laplacian's lowest eigenvalues and modes (mode, vertex), zero where `pinned`."""
-    hats, kept = _hat_slopes(mesh), np.flatnonzero(~pinned & (mesh.weights > 0))
+    hats, kept = _hat_slopes(mesh), np.flatnonzero(~pinned & (mesh.shares > 0))
     scaling = sparse.diags_array(mesh.weights.numpy()[kept] ** -0.5)
     matrix = scaling @ _assembled(mesh, hats @ hats.mT)[kept][:, kept] @ scaling
     count = min(count, len(kept))
@@ -81,7 +85,7 @@ def long_waves(mesh: Mesh, pinned: Tensor, count: int) -> tuple[Tensor, Tensor]:
             part[..., :count] for part in linalg.eigh(matrix.toarray(), driver="evd")
         )
     else:
-        values, vectors = _ritz_pairs(matrix, count, mesh.volume ** (-2 / mesh.ndim))
+        values, vectors = _ritz_pairs(matrix, count, mesh.volume ** (-2 / mesh.dimension))
     modes = torch.zeros(count, mesh.size)
     modes[:, kept] = torch.from_numpy((scaling @ vectors).T).float()
     return torch.from_numpy(values).float().clamp(min=0.01 / mesh.volume), modes

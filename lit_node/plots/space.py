@@ -4,11 +4,18 @@ from typing import Any
 
 import numpy as np
 from matplotlib.tri import Triangulation
+from scipy import sparse
 
 from lit_node.data.geometry import Geometry, Grid
 from lit_node.data.layout import Layout
 from lit_node.data.mesh import Mesh
 from lit_node.plots.style import plain
+
+# With 1, 2 or 3 of a tetrahedron's corners below a plane, and the corners in order of height:
+# the lower and the upper ends of the edges that cross it, in order round the cut.
+_CROSSING = np.array(
+    [[[0, 0, 0, 0], [0, 0, 1, 1], [0, 1, 2, 2]], [[1, 2, 3, 3], [2, 3, 3, 2], [3, 3, 3, 3]]]
+)
 
 
 def panel_size(geometry: Geometry, area: float = 4.4) -> tuple[float, float]:
@@ -38,22 +45,56 @@ def draw_field(axes: Any, geometry: Geometry, values: np.ndarray, **colours: Any
     """In three dimensions, the slice halfway along the last axis."""
     width, height = np.ptp(geometry.points.numpy(), axis=0)[list(plane(geometry))]
     axes.set_aspect("equal" if 1 / 8 < width / height < 8 else "auto")
-    if isinstance(geometry, Mesh) and geometry.ndim == 3:
-        points = geometry.points.numpy()
-        offsets = np.abs(points[:, 2] - (points[:, 2].min() + points[:, 2].max()) / 2)
-        near = offsets <= offsets.min() + geometry.spacing(geometry.size) / 2
-        return axes.scatter(*points[near, :2].T, c=values[near], s=12, **colours)
     if isinstance(geometry, Mesh):
-        axes.margins(0)
-        x, y = geometry.points.T.numpy()
-        triangles = Triangulation(x, y, geometry.cells.numpy())
-        return axes.tripcolor(triangles, np.ma.masked_invalid(values), shading="gouraud", **colours)
+        return _draw_mesh(axes, geometry, values, **colours)
     assert isinstance(geometry, Grid)
     values = np.where(geometry.mask.reshape(geometry.shape), values, np.nan)
     lines = [line.numpy() for line in geometry.axes.values()]
     across, up = plane(geometry)
     shown = values[..., values.shape[2] // 2] if geometry.ndim == 3 else values
     return axes.pcolormesh(lines[across], lines[up], shown.transpose(up, across), **colours)
+
+
+def _draw_mesh(axes: Any, mesh: Mesh, values: np.ndarray, **colours: Any) -> Any:
+    """A solid is cut, a surface in space is seen along the last axis, and a curve is dotted."""
+    points, cells, across = mesh.points.numpy(), mesh.cells.numpy(), list(plane(mesh))
+    dots = (mesh.mask if mesh.dimension == 1 else mesh.stray).numpy() & (mesh.dimension < 3)
+    if mesh.dimension == 1 or dots.any():
+        drawn = axes.scatter(*points[dots][:, across].T, c=values[dots], s=8, **colours)
+        if mesh.dimension == 1:
+            return drawn
+    if mesh.dimension == 3:
+        section, cells = _section(points, cells)
+        points, values = section @ points, section @ values
+    elif mesh.ndim == 3:
+        hidden = next(axis for axis in range(3) if axis not in across)
+        cells = cells[points[cells, hidden].mean(1).argsort()]
+    axes.margins(0)
+    triangles = Triangulation(*points[:, across].T, cells)
+    return axes.tripcolor(triangles, np.ma.masked_invalid(values), shading="gouraud", **colours)
+
+
+def _section(points: np.ndarray, tetrahedra: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
+    """The cut halfway along z: a matrix that interpolates to its vertices, and its triangles.
+
+    The plane meets a tetrahedron where the edges cross it that join a corner below to one above.
+    """
+    heights = points[:, 2][tetrahedra]
+    middles = (heights.min(1) + heights.max(1)) / 2
+    level = (heights.min() + heights.max()) / 2
+    if not ((heights.min(1) <= level) & (level < heights.max(1))).any():
+        level = middles[np.abs(middles - level).argmin()]
+    below = (heights <= level).sum(1)
+    crossed = (below > 0) & (below < 4)
+    corners = np.take_along_axis(tetrahedra[crossed], heights[crossed].argsort(1), 1)
+    low, high = np.take_along_axis(corners[None], _CROSSING[:, below[crossed] - 1], 2).reshape(
+        2, -1
+    )
+    share = (level - points[low, 2]) / (points[high, 2] - points[low, 2])
+    rows = np.arange(len(low))
+    entries = np.r_[1 - share, share], (np.r_[rows, rows], np.r_[low, high])
+    triangles = rows.reshape(-1, 4)[:, [[0, 1, 2], [0, 2, 3]]].reshape(-1, 3)
+    return sparse.csr_array(entries, (len(rows), len(points))), triangles
 
 
 def colour_scale(values: np.ndarray, centred: bool = False) -> dict[str, Any]:
