@@ -16,7 +16,7 @@ PAPERS_POLICIES = ("deim", "deim_kde", "random", "uniform", "top_rhs")
 COMBINATIONS: list[Any] = [
     *((policy, spreading) for policy in PAPERS_POLICIES for spreading in ("none", "rbf")),
     ("uniform", "enkf"),
-    ("adaptive", "optimal"),
+    *((policy, "optimal") for policy in ("random", "deim_kde", "adaptive")),
 ]
 CHOICES: dict[str, list[Any]] = {
     "gain": [0.03, 0.1, 0.3, 1.0, 3.0, 10.0],
@@ -49,19 +49,22 @@ def main(
     moving: bool = True,
     budget: int = 64,
     only: str | None = None,
+    spreading: str | None = None,
 ) -> None:
-    """`only` names one policy to tune."""
+    """`only` names one policy to tune, and `spreading` one spreading."""
     run = TrainedRun.open("test", ["--run_dir", str(run_dir), "--data.from_start", "false"])
     data = run.app.datamodule
     sweep = Sweep(run.model, data.norm)
     print("methods:")
-    for policy, spreading in (pair for pair in COMBINATIONS if only in (None, pair[0])):
-        start = Method(policy, spreading, budget=budget, noise=noise, moving=moving).canonical()
+    for policy, spread in COMBINATIONS:
+        if only not in (None, policy) or spreading not in (None, spread):
+            continue
+        start = Method(policy, spread, budget=budget, noise=noise, moving=moving).canonical()
         # The paper does not say whether `random` redraws, so it gets the better of the two.
         names = [n for n in CHOICES if n != "moving" or (moving and policy == "random")]
         method, error = tune(sweep, data.splits.val, start, names)
         used = [n for n in names if n in method.used()]
-        entry = {"policy": policy, "spreading": spreading} | {n: asdict(method)[n] for n in used}
+        entry = {"policy": policy, "spreading": spread} | {n: asdict(method)[n] for n in used}
         line = yaml.safe_dump(entry, default_flow_style=True, sort_keys=False, width=200).strip()
         print(f"  - {line}  # {100 * error:.3g}%", flush=True)
 

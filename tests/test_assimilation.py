@@ -12,6 +12,7 @@ import lit_node
 from lit_node.assimilation.corrector import Corrector
 from lit_node.assimilation.method import FREE, POLICIES, SPREADINGS, Method
 from lit_node.assimilation.nudging import SimulatedSensors
+from lit_node.data.modes import PodModes
 from lit_node.evaluation.evaluation import Evaluation
 from lit_node.evaluation.sweep import expand
 from lit_node.model.outside import wrap
@@ -169,7 +170,7 @@ def test_noisy_readings_do_not_spoil_a_good_model():
     assert errors["it"] < errors["free"]
 
 
-def test_training_patterns_help_a_familiar_flow_and_leave_a_new_one_be():
+def test_training_modes_help_a_familiar_flow_and_leave_a_new_one_be():
     layout = grid_layout(24, 24)
     case, model = moving_blob(layout, snapshots=120), model_of(transport(0.5), layout)
     states = case.trajectory.states
@@ -180,7 +181,7 @@ def test_training_patterns_help_a_familiar_flow_and_leave_a_new_one_be():
         return np.array([each.run().curves["it"].mean for each in runs])
 
     without = errors()
-    model.statistics.find_patterns([case.trajectory])
+    model.modes = PodModes.of([case.trajectory], model.statistics)
     familiar, unfamiliar = errors() / without
     assert familiar < 0.3
     assert unfamiliar == pytest.approx(1, abs=0.05)

@@ -27,9 +27,10 @@ class ModalUpdate:
 
     def __init__(self, space: ObservationSpace, background: BackgroundVariance) -> None:
         self.space, self.background = space, background
-        statistics = space.statistics
-        self.modes = statistics.patterns[statistics.pattern_sizes > 0]
-        self.weights = statistics.pattern_sizes[: len(self.modes), None].double().sqrt()
+        self.modes = self.weights = space.scale.new_zeros(0)
+        if known := space.model.modes:
+            self.modes = known.basis[known.singular_values > 0]
+            self.weights = known.singular_values[: len(self.modes), None].double().sqrt()
         self.ratios = space.scale.new_tensor(_VARIANCE_RATIOS)
         self.log_odds = torch.zeros_like(self.ratios)
 

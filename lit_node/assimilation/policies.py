@@ -110,14 +110,14 @@ class Uniform(Policy):
         usable = space.usable.cpu().view(-1, channels)
         inside = usable.any(1).nonzero()[:, 0]
         offsets = geometry.points[inside] - geometry.points[inside].mean(0)
-        chosen = [_first_maximum(-offsets.square().sum(1), tie)]
+        chosen = [_last_maximum(-offsets.square().sum(1), tie)]
         nearest = torch.full((len(inside),), torch.inf, dtype=torch.float64)
         placed = int(usable[inside[chosen[0]]].sum())
         while placed < space.budget:
             distances = geometry.squared_distances(inside[chosen[-1], None], inside)[0]
             nearest = torch.minimum(nearest, distances)
             nearest[chosen[-1]] = -torch.inf
-            chosen.append(_first_maximum(nearest, tie))
+            chosen.append(_last_maximum(nearest, tie))
             placed += int(usable[inside[chosen[-1]]].sum())
         points = inside[torch.stack(chosen)]
         pairs = points[:, None] * channels + torch.arange(channels)
@@ -127,8 +127,8 @@ class Uniform(Policy):
         return self.sensors
 
 
-def _first_maximum(values: Tensor, tolerance: float) -> Tensor:
-    return (values >= values.max() - tolerance).byte().argmax()
+def _last_maximum(values: Tensor, tolerance: float) -> Tensor:
+    return (values >= values.max() - tolerance).nonzero()[-1, 0]
 
 
 class TopRhs(Policy):

@@ -133,8 +133,9 @@ class Sweep:
             return {}
         common = hashlib.sha256(f"{__version__} {self.model.solver} {self.norm}".encode())
         common.update(f"{fingerprint([case.trajectory])} {case.scored_from}".encode())
-        for tensor in self.model.dynamics.state_dict().values():
-            common.update(tensor.cpu().numpy().tobytes())
+        for part in filter(None, (self.model.dynamics, self.model.modes)):
+            for tensor in part.state_dict().values():
+                common.update(tensor.cpu().numpy().tobytes())
         keys = {m: json.dumps([common.hexdigest(), asdict(m.canonical())]) for m in methods}
         return {
             method: self.store / f"{hashlib.sha256(key.encode()).hexdigest()[:20]}.npz"
