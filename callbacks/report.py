@@ -99,6 +99,8 @@ class Report(CaseCallback):
         times = case.trajectory.times
         result = self._results[case.name] = {
             "split": case.split,
+            "inputs": case.constants,
+            "note": case.note,
             "duration": float(times[-1] - times[0]),
             "mean_error": free.mean,
             "mse": free.mse,

@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lit_node
+from lit_node.data.splits import split_trajectories
 from lit_node.data.statistics import Statistics
-from lit_node.data.trajectory import LazyStates, Trajectory, split_trajectories
+from lit_node.data.trajectory import LazyStates, Trajectory
 from lit_node.evaluation.scores import ErrorMeter
 from lit_node.support.errors import UserError
 from lit_node.training.segments import Segments, SegmentSampler

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 from jsonargparse import ArgumentError, ArgumentParser
 
-from lit_node.data.trajectory import Trajectory, sample_states, split_trajectories
+from lit_node.data.splits import split_trajectories
+from lit_node.data.trajectory import Trajectory, sample_states
 from lit_node.plots.overview import overview
 from lit_node.readers import read
 from lit_node.support.errors import UserError

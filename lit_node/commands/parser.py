@@ -3,6 +3,7 @@
 import argparse
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,18 @@ from lit_node.training.wandb import WandbSettings
 
 STORED_SECTIONS = ("seed_everything", *(name for name in SECTIONS if name != "trainer"))
 TRAINING_SECTIONS = ("trainer", "optimizer", "lr_scheduler")
+
+_OVERRIDES = "Its own options come first. The sections after them override the run's settings."
+_DESCRIPTIONS = defaultdict(
+    lambda: _OVERRIDES,
+    fit="Train, then test the best checkpoint. Give --data.path FILE, or a --config.",
+    test=f"Score a run on the data that it held out, or on another --data.path. {_OVERRIDES}",
+    predict=f"Roll a run's model out from a state, and write the states to a file. {_OVERRIDES}",
+    assimilate=f"Compare sensor policies on a run's model. {_OVERRIDES}",
+    explain=f"Draw phase portraits, and find equilibria and broken laws. {_OVERRIDES}",
+    launch="Submit `fit` to SLURM. The job's options come first, and then those of `fit`.",
+    simulate="Generate the built-in data set that a --config names.",
+)
 
 
 class App(LightningCLI):
@@ -56,7 +69,13 @@ class App(LightningCLI):
                     "enable_model_summary": False,
                     "inference_mode": False,
                 },
-                parser_kwargs={"prog": f"lit-node {command}", "exit_on_error": False},
+                parser_kwargs={
+                    "prog": f"lit-node {command}",
+                    # The generated usage would list every training setting before the help starts.
+                    "usage": "%(prog)s [options]",
+                    "description": _DESCRIPTIONS[command],
+                    "exit_on_error": False,
+                },
                 args=options,
                 run=False,
                 load_from_checkpoint_support=False,
@@ -76,10 +95,17 @@ class App(LightningCLI):
         parser.add_lightning_class_args(PhasePortraits, "portraits")
         parser.add_class_arguments(ExplainSettings, "explain")
         parser.add_class_arguments(WandbSettings, "wandb")
+        sections = len(parser._action_groups)
         self._add_options(parser)
+        # The help lists groups in order: first the loose options, then the command's own groups.
+        groups = parser._action_groups
+        groups[2:] = groups[sections:] + groups[2:sections]
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        self.config = parse_leniently(parser, args)
 
     def instantiate_classes(self) -> None:
-        """The trainer must wait for its run folder, and an --optimizer for the network."""
+        """Build all but the trainer, which needs its run folder, and the optimizer."""
         self.config_init = self.parser.instantiate(self.config)
         self.datamodule, self.model = self.config_init["data"], self.config_init["model"]
         self.config_init["portraits"].settings = self.config_init["explain"]
@@ -98,7 +124,7 @@ class App(LightningCLI):
         if settings["strategy"] == "ddp" or (settings["strategy"] == "auto" and self.ranks > 1):
             settings["strategy"] = Ddp()
         if settings["plugins"] is None and SLURMEnvironment.detect():
-            # StopOnSignal and the job's script see to that.
+            # StopOnSignal saves, and the job's script requeues, so Lightning must do neither.
             settings["plugins"] = SLURMEnvironment(auto_requeue=False)
         try:
             return self._instantiate_trainer(
@@ -125,6 +151,25 @@ class App(LightningCLI):
         if path := config["data"]["path"]:
             config["data"]["path"] = str(Path(path).expanduser().resolve())
         return config
+
+
+def parse_leniently(parser: LightningArgumentParser, options: list[str]) -> Any:
+    """Parse, and take a bare `a` or `a,b` for a list wherever the parser wants one."""
+    try:
+        return parser.parse_args(options)
+    except argparse.ArgumentError as error:
+        if not re.search(
+            r"Expected a <class '(list|tuple)'>|Expected a .*(Sequence|[Ll]ist)", str(error)
+        ):
+            raise
+        # The message names the setting in pieces, one for each class that it is nested in.
+        keys = re.findall(r'key "([\w.]+)"', str(error))
+        for number, option in enumerate(options):
+            flag, _, value = option.partition("=")
+            if keys and f".{flag[2:]}".endswith(f".{keys[-1]}") and not value.startswith("["):
+                listed = [*options[:number], f"{flag}=[{value}]", *options[number + 1 :]]
+                return parse_leniently(parser, listed)
+        raise
 
 
 def _shortened(message: str, command: str) -> str:

@@ -18,7 +18,6 @@ def quieten() -> None:
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     for message in (
-        "LightningCLI's args parameter",
         ".*does not have many workers",
         "The number of training batches",
         ".*LeafSpec",

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,9 +14,10 @@ from torch import Tensor
 
 from lit_node.data.layout import Layout
 from lit_node.numerics.integrate import VectorField
-from lit_node.support.errors import require
 
+# Values read from disk at once: a few megabytes, so that reading never needs much memory.
 _BLOCK_VALUES = 2**19
+_LABELLED_INPUTS = 4
 
 
 class LazyStates:
@@ -124,16 +126,40 @@ class Case:
     """A rollout starts at the trajectory's first state and is scored from `scored_from` on.
 
     `training_end` is the last time of this trajectory that training saw, if it saw any.
+    `note` tells the user how a start with missing values was dealt with.
+    `past` holds the snapshots before the case's first, which may help to set its start.
     """
 
     trajectory: Trajectory
     split: str
     scored_from: int = 1
     training_end: float | None = None
+    note: str | None = None
+    past: Trajectory | None = None
 
     @property
     def name(self) -> str:
         return self.trajectory.name
+
+    @property
+    def constants(self) -> dict[str, float]:
+        """The known inputs that keep one value throughout, such as a Reynolds number."""
+        inputs, names = self.trajectory.inputs, self.trajectory.layout.input_names
+        if inputs is None:
+            return {}
+        columns = zip(names, inputs.T, strict=True)
+        return {name: float(values[0]) for name, values in columns if not np.ptp(values)}
+
+    @property
+    def label(self) -> str:
+        return case_label(self.name, self.constants)
+
+
+def case_label(name: str, constants: Mapping[str, float]) -> str:
+    """Such as "run_6 [Re = 400]"."""
+    shown = [f"{key} = {value:.4g}" for key, value in constants.items()]
+    shown[_LABELLED_INPUTS:] = ["..."] * (len(shown) > _LABELLED_INPUTS)
+    return f"{name} [{', '.join(shown)}]" if shown else name
 
 
 @dataclass(frozen=True)
@@ -147,7 +173,13 @@ class Splits:
         return self.train[0].layout
 
     def fingerprint(self) -> str:
-        return fingerprint(self.train)
+        """Of all that a fit sees. It starts with the shorter one that release 0.2.0 stored."""
+        return self._fingerprint
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        seen = [*self.train, *(case.trajectory for case in self.val)]
+        return sampled_fingerprint(self.train) + fingerprint(seen)
 
 
 def sample_states(trajectories: Sequence[Trajectory], count: int) -> Tensor:
@@ -157,7 +189,19 @@ def sample_states(trajectories: Sequence[Trajectory], count: int) -> Tensor:
 
 
 def fingerprint(trajectories: Sequence[Trajectory]) -> str:
-    """Tells one data set from another by its times and a few of its states."""
+    """A digest of every time, state and input."""
+    digest = hashlib.sha256()
+    for trajectory in trajectories:
+        digest.update(trajectory.times.astype("<f8").tobytes())
+        if trajectory.inputs is not None:
+            digest.update(trajectory.inputs.astype("<f8").tobytes())
+        for rows in trajectory.blocks():
+            digest.update(trajectory.states[rows].tobytes())
+    return digest.hexdigest()[:16]
+
+
+def sampled_fingerprint(trajectories: Sequence[Trajectory]) -> str:
+    """Release 0.2.0's fingerprint, of each trajectory's times and five of its states."""
     digest = hashlib.sha256()
     for trajectory in trajectories:
         digest.update(trajectory.times.astype("<f8").tobytes())
@@ -170,35 +214,6 @@ def held_out(trajectory: Trajectory, split: str, rows: range, seen: int, from_st
     """The case for a later part of a trajectory whose first `seen` snapshots train."""
     if from_start:
         return Case(trajectory.between(0, rows.stop), split, rows.start, trajectory.times[seen - 1])
-    return Case(trajectory.between(rows.start, rows.stop), split)
-
-
-def split_trajectories(
-    trajectories: Sequence[Trajectory],
-    by: Literal["auto", "time", "trajectory"] = "auto",
-    from_start: bool = False,
-) -> Splits:
-    """70/15/15, over whole trajectories if there are five or more, or else in time."""
-    count = len(trajectories)
-    if by == "trajectory" or (by == "auto" and count >= 5):
-        require(count >= 3, f"A split by trajectory needs 3, and the data has {count}. Use 'time'.")
-        share = max(1, round(0.15 * count))
-        return Splits(
-            list(trajectories[: -2 * share]),
-            [Case(trajectory, "val") for trajectory in trajectories[-2 * share : -share]],
-            [Case(trajectory, "test") for trajectory in trajectories[-share:]],
-        )
-    splits = Splits([], [], [])
-    for trajectory in trajectories:
-        length = len(trajectory)
-        require(
-            length >= 14,
-            f"{trajectory.name} has {length} snapshots, too few to split in time. "
-            "Give 14 or more, or at least five trajectories.",
-        )
-        share = round(0.15 * length)
-        seen = length - 2 * share
-        splits.train.append(trajectory.between(0, seen))
-        for cases, split, start in (splits.val, "val", seen), (splits.test, "test", seen + share):
-            cases.append(held_out(trajectory, split, range(start, start + share), seen, from_start))
-    return splits
+    return Case(
+        trajectory.between(rows.start, rows.stop), split, past=trajectory.between(0, rows.start)
+    )

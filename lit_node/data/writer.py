@@ -21,6 +21,7 @@ from lit_node.data.trajectory import Trajectory
 from lit_node.data.ugrid import write_mesh
 from lit_node.support.errors import require
 from lit_node.support.files import FORMAT_VERSION, replacing
+from lit_node.support.receipts import RESULT
 
 _RESERVED = ("time", "trajectory", "length", "mesh", "estimated_error")
 
@@ -33,10 +34,11 @@ def creating(
     attributes: Mapping[str, Any],
     dtype: Any = "f4",
     series: Sequence[str] = (),
+    purpose: str = RESULT,
 ) -> Iterator[netCDF4.Dataset]:
     """A file with its coordinates and an empty variable per channel. It appears when complete."""
     _require_room(path, max(1, len(series)) * len(times) * layout.dof * np.dtype(dtype).itemsize)
-    with replacing(path) as draft, netCDF4.Dataset(draft, "w") as file:
+    with replacing(path, purpose) as draft, netCDF4.Dataset(draft, "w") as file:
         file.setncatts({"lit_node_format": FORMAT_VERSION, **attributes})
         if series:
             file.createDimension("trajectory", len(series))
@@ -91,11 +93,13 @@ def write_states(
         row += len(block)
 
 
-def write_trajectories(path: Path, trajectories: Sequence[Trajectory]) -> None:
+def write_trajectories(
+    path: Path, trajectories: Sequence[Trajectory], purpose: str = RESULT
+) -> None:
     """Trajectories on one geometry and clock. NaN pads the shorter ones, and `length` says so."""
     longest, names = max(trajectories, key=len), [each.name for each in trajectories]
     layout = longest.layout
-    with creating(path, layout, longest.times, {}, longest.states[0].dtype, names) as file:
+    with creating(path, layout, longest.times, {}, longest.states[0].dtype, names, purpose) as file:
         file.createVariable("length", "i8", ("trajectory",))[:] = list(map(len, trajectories))
         for name in layout.input_names:
             _create(file, name, "f8", ("trajectory", "time")).lit_node_role = "input"

@@ -14,7 +14,10 @@ from torch import Tensor
 from lit_node.data.layout import Layout
 
 Norm = Literal["relative_l2", "fluctuation"]
+# The error whose first crossing is reported as `time_to_10_percent`.
 _THRESHOLD = 0.1
+# A channel that varies by less than this share of its own size is constant but for round-off.
+_ROUND_OFF = 1e-12
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,9 @@ class ErrorMeter:
             errors = errors.masked_fill((sizes.sum(-1) == 0) & misses.sum(-1).isfinite(), torch.nan)
         else:
             fluctuation = (sizes / seen)[scored_from:].nanmean(0)[0]
-            varies = fluctuation > 1e-24 * self.centre.square().mean().cpu()
+            # Each channel is compared with its own size, so that its unit does not matter.
+            size = self.centre.square().reshape(-1, len(fluctuation)).mean(0).cpu()
+            varies = fluctuation > _ROUND_OFF**2 * size
             errors = (misses / seen / fluctuation)[..., varies].sqrt().nanmean(-1)
         mses = (misses[scored_from:].sum((0, 2)) / seen[scored_from:].sum()).tolist()
         return [

@@ -12,6 +12,7 @@ from lit_node.data.layout import Layout
 from lit_node.data.modes import PodModes
 from lit_node.data.statistics import Statistics
 from lit_node.model.dynamics import Dynamics
+from lit_node.networks.base import Reduced
 from lit_node.numerics.integrate import Solver, SolverError, VectorField
 from lit_node.support.arrays import like, to_tensor
 from lit_node.support.errors import require
@@ -31,6 +32,7 @@ class Step(NamedTuple):
     states: Tensor
     rates: Tensor
     alive: Tensor
+    latents: Tensor | None = None
 
 
 # (index, states, alive) -> corrected states, or None to leave them
@@ -95,8 +97,9 @@ class Model:
         )
         known = self._inputs(inputs, len(clock))
         with torch.set_grad_enabled(values.requires_grad and torch.is_grad_enabled()):
-            states = self._reduced_rollout(values, clock, known)
-            if states is None:
+            if quick := self.reduced_path(values, clock, known):
+                states = quick[0].expand(quick[1]).to(values.dtype)
+            else:
                 states = values.new_full((len(clock), *values.shape), torch.nan)
                 for step in self.stream(values[None], clock, known):
                     states[step.index] = step.states[0]
@@ -106,9 +109,10 @@ class Model:
             warnings.warn(f"The rollout blew up at t = {clock[int(lost[0])]:g}.", stacklevel=2)
         return like(state, self.masked(states))
 
-    def _reduced_rollout(
+    def reduced_path(
         self, state: Tensor, times: Tensor, inputs: Tensor | None
-    ) -> Tensor | None:
+    ) -> tuple[Reduced, Tensor] | None:
+        """The smaller system that has the same free rollout, if there is one, and its path."""
         reduced = (
             None
             if self.solver.is_adaptive
@@ -120,7 +124,7 @@ class Model:
         steps = self.solver.segment(reduced.field, reduced.start, times[None].to(self.device), held)
         path = torch.cat([reduced.start, *steps])
         sound = bool(path.abs().max() < _GROWTH_LIMIT * (1 + reduced.start.abs().max()))
-        return reduced.expand(path).to(state.dtype) if sound else None
+        return (reduced, path) if sound else None
 
     def stream(
         self,
@@ -128,15 +132,19 @@ class Model:
         times: Tensor,
         inputs: Tensor | None = None,
         correct: Correction | None = None,
+        latents: Tensor | None = None,
     ) -> Iterator[Step]:
         """Roll a batch of states out over shared times, with inputs (time, [batch,] input).
 
+        Given an earlier step's `latents` too, it goes on with their hidden states.
         With a fixed-step solver, nothing in the loop makes a GPU wait for the host.
         """
         dynamics, field, count = self.dynamics, self.dynamics.bind(), len(states)
         intervals, times = times.diff().tolist(), times.to(self.device)
         inputs = None if inputs is None else inputs.to(self.device)
-        first = latent = dynamics.encode(self.statistics.fill(states.to(self.device)))
+        if latents is None:
+            latents = dynamics.encode(self.statistics.fill(states.to(self.device)))
+        first = latent = latents
         limit = _GROWTH_LIMIT * (1 + first.detach().abs().max())
         alive = torch.ones(count, dtype=torch.bool, device=self.device)
 
@@ -159,7 +167,7 @@ class Model:
                 (decoded, torch.nan),
                 (dynamics.decode_rate(rate), torch.nan),
             )
-            yield Step(index, shown[0], shown[1], alive)
+            yield Step(index, shown[0], shown[1], alive, latent)
             if index < len(intervals) and (not alive.is_cpu or alive.any()):
                 latent = self._advance(field, latent, now, intervals[index], held, rate)
 

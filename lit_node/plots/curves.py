@@ -19,7 +19,7 @@ _BASELINES = {"persistence": ":", "mean_flow": "--", "last_period": "-."}
 
 
 def case_title(evaluation: Evaluation) -> str:
-    return plain(f"{evaluation.case.name} ({evaluation.case.split})")
+    return plain(f"{evaluation.case.label} ({evaluation.case.split})")
 
 
 def draw_errors(axes: Any, curves: Mapping[str, ErrorCurve]) -> None:

@@ -13,6 +13,7 @@ from lit_node.report.verdict import error_of, methods_of, unseen
 from lit_node.runs.config import flattened, read_yaml
 from lit_node.runs.folder import RunFolder, slug
 from lit_node.support.files import save_figure, write_table
+from lit_node.support.receipts import require_replaceable
 from lit_node.support.terminal import NORM_LABELS, percent_spread
 
 Table = tuple[list[str], list[list[str]]]
@@ -100,7 +101,6 @@ class Comparison:
             | {f"error: {name}": value for name, value in run.scores().items()}
             for run in self.runs
         ]
-        write_table(output / "comparison.csv", rows)
         metrics = {k: [run.folder.metrics() for run in group] for k, group in self.groups.items()}
         figures = {"training": training_curves(metrics, self.norm)}
         curves = {
@@ -111,6 +111,9 @@ class Comparison:
             free = {k: [run[case]["free"] for run in g if case in run] for k, g in curves.items()}
             figures[f"test_{case}"] = overlaid(free, "time", self.norm, f"{case}: free rollout")
         files = [output / "figures" / f"{slug(name)}.png" for name in figures]
+        for file in (output / "report.html", output / "comparison.csv", *files):
+            require_replaceable(file)
+        write_table(output / "comparison.csv", rows)
         for figure, file in zip(figures.values(), files, strict=True):
             save_figure(figure, file)
         sections = [

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lit_node.report.page import Section, write_page
-from lit_node.report.verdict import score_table, verdict, worst_case
+from lit_node.report.verdict import label, score_table, verdict, worst_case
 from lit_node.runs.config import flattened, read_yaml
 from lit_node.runs.folder import RunFolder, slug
 from lit_node.support.files import read_table
@@ -52,7 +52,11 @@ def _test(folder: RunFolder, summary: Mapping[str, Any]) -> Iterator[Section]:
     yield Section("The worst case in motion", images=[folder.film] if folder.film.exists() else [])
     for name in sorted(results, key=lambda each: each != worst):
         images = _figures(folder, *(f"test_{slug(name)}_{each}" for each in _CASE_FIGURES))
-        yield Section(f"{name} ({results[name]['split']})", images=images, folded=name != worst)
+        yield Section(
+            f"{label(name, results[name])} ({results[name]['split']})",
+            images=images,
+            folded=name != worst,
+        )
 
 
 def _sweep(folder: RunFolder) -> Section:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, get_args
 
 from lit_node.assimilation.method import PolicyName
+from lit_node.data.trajectory import case_label
 from lit_node.support.terminal import DIMENSIONLESS, NORM_LABELS, percent
 
 Results = Mapping[str, Mapping[str, Any]]
@@ -20,9 +21,16 @@ def methods_of(result: Mapping[str, Any]) -> list[str]:
     return [key.removesuffix("/mean_error") for key in result if key.endswith("/mean_error")]
 
 
+def label(name: str, result: Mapping[str, Any]) -> str:
+    return case_label(name, result.get("inputs", {}))
+
+
 def unseen(results: Results) -> Results:
-    """The cases that training has seen nothing of, if there are any."""
-    return {k: v for k, v in results.items() if not v["split"].startswith("train")} or results
+    """The cases that the fit has not seen. Failing those, the ones that it did not train on."""
+    for seen in ("train", "val"), ("train",):
+        if found := {k: v for k, v in results.items() if not v["split"].startswith(seen)}:
+            return found
+    return results
 
 
 def worst_case(results: Results) -> str:
@@ -48,7 +56,7 @@ def score_table(results: Results) -> tuple[list[str], list[list[str]]]:
         return [result["split"], *free, *times, *rest]
 
     header = ["case", "split", "mean", "final", "MSE", "time to 10%", "to warning", *others]
-    return header, [[name, *row(result)] for name, result in results.items()]
+    return header, [[label(name, result), *row(result)] for name, result in results.items()]
 
 
 def verdict(summary: Mapping[str, Any]) -> dict[str, str]:
@@ -105,7 +113,7 @@ def _failure(name: str, result: Mapping[str, Any]) -> str:
         if blew_up is None
         else f"which blows up at t = {blew_up:g}"
     )
-    text = f"The worst case is {name}, {how}."
+    text = f"The worst case is {label(name, result)}, {how}."
     if worst := result.get("worst"):
         place = ", ".join(f"{axis} = {value:.3g}" for axis, value in worst["at"].items())
         text += f" Its error is largest in {worst['variable']}{f', near {place}' if place else ''}."

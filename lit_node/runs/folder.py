@@ -13,7 +13,13 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from lit_node.support.errors import UserError, require
-from lit_node.support.files import FORMAT_VERSION, read_table, require_known_format, write_json
+from lit_node.support.files import (
+    FORMAT_VERSION,
+    read_table,
+    remove,
+    require_known_format,
+    write_json,
+)
 
 # Processes that Lightning starts for the other ranks inherit the folder through this.
 _INHERITED = "LIT_NODE_RUN_DIR"
@@ -136,6 +142,6 @@ class RunFolder:
         except Timeout as error:
             raise UserError(f"Another job is writing {self.path}. Wait for it to end.") from error
         with lock:
-            for draft in self.path.rglob(".*.partial.*"):  # of a job that was killed
-                draft.unlink()
+            for draft in list(self.path.rglob(".*.partial*")):  # left by a job that was killed
+                remove(draft)
             yield

@@ -53,6 +53,7 @@ def cached(
         with FileLock(path.with_suffix(".lock")):
             # Another job may have written it while this one waited.
             if not _readable(path):
+                path.unlink(missing_ok=True)  # a damaged entry
                 layout, times, states = solve()
                 with creating(path, layout, times, {"parameters": description}) as file:
                     write_states(file, layout, states)

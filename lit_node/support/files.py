@@ -1,35 +1,66 @@
-"""Writing that a kill or a full disk cannot leave half done."""
+"""The one place that writes. No user's file is destroyed, and none is left half written."""
 
 import csv
 import json
 import math
 import os
 import re
+import shutil
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from lit_node.support.errors import require
+from lit_node.support.receipts import RESULT, issue, require_replaceable
 
-# Of checkpoints, run folders and NetCDF files alike.
+# Checkpoints, run folders and NetCDF files share this version number.
 FORMAT_VERSION = 1
 
 
 @contextmanager
-def replacing(target: Path) -> Iterator[Path]:
-    """Yield a path beside `target`, which takes its place if the block succeeds."""
+def replacing(target: Path, purpose: str = RESULT) -> Iterator[Path]:
+    """Yield a draft path beside `target`, which takes its place if the block succeeds.
+
+    Every output goes through here, and is refused if it would destroy what lit_node did not write
+    (see `receipts`). The block may make the draft a file or a folder. If the user chose the name,
+    give a `purpose`, such as "prediction": only an output of the same purpose may then replace it.
+    """
+    require_replaceable(target, purpose)
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{target.stem}.{os.getpid()}.partial{target.suffix}")
     try:
         yield draft
+        issue(target, draft, purpose)
+        if target.is_dir():
+            remove(target)
         draft.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        remove(draft)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    elif os.path.lexists(path):
+        path.unlink()
+
+
+@contextmanager
+def best_effort(what: str) -> Iterator[None]:
+    """For logs and figures, which are not worth a training run: warn of a failed write, and go on.
+
+    On Windows, for example, a file that is open in a spreadsheet cannot be replaced.
+    """
+    try:
+        yield
+    except OSError as error:
+        print(f"warning: {what} could not be written: {error}", file=sys.stderr, flush=True)
 
 
 def write_durably(target: Path, content: bytes | memoryview) -> None:
-    """On the disk before it replaces the old file, so that a node may lose power at any time."""
+    """Flush to the disk before the old file is replaced, so that a power cut loses neither."""
     with replacing(target) as draft, draft.open("wb") as stream:
         stream.write(content)
         stream.flush()
@@ -54,12 +85,17 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def save_figure(figure: Any, target: Path) -> None:
-    with replacing(target) as draft:
-        figure.savefig(draft, pil_kwargs={"compress_level": 3})
+def save_figure(figure: Any, target: Path, purpose: str = RESULT) -> None:
+    """Save in the format that the suffix names."""
+    formats = [f".{each}" for each in figure.canvas.get_supported_filetypes()]
+    suffix = target.suffix.lower()
+    require(suffix in formats, f"Cannot draw {target}. End its name in .png, .pdf or .svg.")
+    quick = {"pil_kwargs": {"compress_level": 3}} if suffix == ".png" else {}
+    with replacing(target, purpose) as draft:
+        figure.savefig(draft, **quick)
 
 
-def write_table(target: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+def write_table(target: Path, rows: Sequence[Mapping[str, Any]], purpose: str = RESULT) -> None:
     """As CSV. A user's name that a spreadsheet would run as a formula gets a leading quote."""
 
     def cell(value: Any) -> Any:
@@ -67,7 +103,10 @@ def write_table(target: Path, rows: Sequence[Mapping[str, Any]]) -> None:
             f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
         )
 
-    with replacing(target) as draft, draft.open("w", newline="", encoding="utf-8") as stream:
+    with (
+        replacing(target, purpose) as draft,
+        draft.open("w", newline="", encoding="utf-8") as stream,
+    ):
         writer = csv.DictWriter(stream, list({column: None for row in rows for column in row}))
         writer.writeheader()
         writer.writerows({column: cell(value) for column, value in row.items()} for row in rows)
