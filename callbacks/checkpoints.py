@@ -74,6 +74,8 @@ class Checkpoints(Checkpoint):
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: Any) -> None:
         checkpoint[f"{KEY}_config"] = self.config
+        data = pl_module.data
+        checkpoint[f"{KEY}_seen"] = [each.to_dict() for each in [*data.seen_earlier, data.seen]]
 
     def state_dict(self) -> dict[str, Any]:
         return {"best": self.best}

@@ -160,6 +160,8 @@ class Report(CaseCallback):
         folder.update_summary(
             error=norm, time_unit=pl_module.layout.units.get("time"), test=results
         )
+        for note in [each["note"] for each in results.values() if each["note"]]:
+            say(note)
         print_table(
             f"Free rollout, {NORM_LABELS[norm]}; then the mean error of the others",
             *score_table(results),

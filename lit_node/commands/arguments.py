@@ -16,17 +16,26 @@ class Arguments:
     """A command's options, each as `--flag=value`, with every --config found and read."""
 
     def __init__(self, options: Sequence[str]) -> None:
+        self.given = list(options)
         self.options: list[str] = []
         self.config_names: list[str] = []
         self.configs: list[dict[str, Any]] = []
+        precision = ""
         for flag, value in _pairs(options):
+            kept = []
             if flag == "--config" and value is not None:
                 path = find_config(value)
                 self.config_names.append(path.stem)
                 self.configs.append(read_yaml(path))
                 require(self.configs[-1], f"{path} holds no settings. Add some, or leave it out.")
-                value = str(path)
+                value, asked = str(path), flattened(self.configs[-1]).get("trainer.precision")
+                # A hardware config's mixed precision is for speed, and a model's float64 is a need.
+                if precision in ("64", "64-true") and str(asked).endswith("-mixed"):
+                    kept = [f"--trainer.precision={precision}"]
+                else:
+                    precision = str(asked or precision)
             self.options += [flag] if value is None else [f"{flag}={value}"]
+            self.options += kept
         self._find_own_modules()
 
     def value(self, flag: str) -> str | None:

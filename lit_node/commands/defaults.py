@@ -33,7 +33,7 @@ def with_default_config(
         return App(command, arguments.options, add_options), arguments
     name = config_for(data.trajectories[0].layout)
     # By its full path, since a file of the same name in the working folder would take its place.
-    extended = Arguments([f"--config={shipped() / f'{name}.yaml'}", *arguments.options])
+    extended = Arguments([f"--config={shipped() / f'{name}.yaml'}", *arguments.given])
     extended.config_names = arguments.config_names or [name]
     app = App(command, extended.options, add_options)
     app.datamodule.trajectories = data.trajectories  # so that the file is read once

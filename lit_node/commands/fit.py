@@ -8,14 +8,17 @@ from typing import Any
 
 import yaml
 from lightning import Trainer
+from lightning.pytorch.callbacks import Timer
 from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lit_node.callbacks import Checkpoints, Report, StopOnSignal
 from lit_node.commands.arguments import Arguments
+from lit_node.commands.defaults import with_default_config
 from lit_node.commands.parser import App
 from lit_node.commands.trained import logging_to
+from lit_node.data.splits import describe_splits
 from lit_node.plots.runs import training_curves
 from lit_node.report.run import refresh_report
 from lit_node.runs import checkpoint as checkpoints
@@ -24,10 +27,12 @@ from lit_node.runs.folder import RunFolder, is_leader
 from lit_node.support.errors import require
 from lit_node.support.files import save_figure, write_text
 from lit_node.support.terminal import NORM_LABELS, say
+from lit_node.training.datamodule import DataModule
 from lit_node.training.wandb import code_version, log_checkpoint
 
 # A resumed run may change where it runs and logs, and when it stops. The global batch must stay.
 _MAY_CHANGE = ("trainer.", "wandb.", "data.path", "data.batch_size", "model.compiled")
+_STARTS_LISTED = 5
 
 
 def add_fit_options(parser: LightningArgumentParser) -> None:
@@ -42,17 +47,27 @@ def fit(options: list[str]) -> None:
     folder = RunFolder(Path(given).expanduser()) if given else None
     if folder and not arguments.only_prints:
         folder.require_trainable()
-    app = App("fit", _with_stored_config(arguments, folder), add_fit_options)
+    if stored := _stored_config(arguments, folder):
+        app = App("fit", arguments.after(stored), add_fit_options)
+    else:
+        app, arguments = with_default_config("fit", arguments, add_fit_options)
     if not folder and app.config["run_dir"]:
         folder = RunFolder(Path(app.config["run_dir"]).expanduser())
         folder.require_trainable()
 
     # Whatever can be wrong with the data or the settings should show before a folder is made.
+    source, resuming = app.config["warm_start"], folder is not None and folder.last.exists()
+    if folder and resuming:
+        app.datamodule.seen_earlier = checkpoints.seen_by(checkpoints.read_checkpoint(folder.last))[
+            :-1
+        ]
+    elif source:
+        app.datamodule.seen_earlier = checkpoints.seen_by(checkpoints.read_checkpoint(source))
     app.model.prepare(app.datamodule)
     for case in app.model.data.val_cases + app.model.data.test_cases:
         app.config_init["deim"].settings_for(len(case.trajectory))
     app.config_init["nudging"].check(app.model.model)
-    if (source := app.config["warm_start"]) and not (folder and folder.last.exists()):
+    if source and not resuming:
         app.model.start_from(checkpoints.load(source, [app.model.network_class]))
     folder = folder or RunFolder.new(next(iter(arguments.config_names), _stem(source)))
     with folder.locked() if is_leader() else nullcontext():
@@ -68,15 +83,15 @@ def _stem(warm_start: str | None) -> str:
     return re.sub(r"_\d+$", "", Path(warm_start or "").stem) or "run"
 
 
-def _with_stored_config(arguments: Arguments, folder: RunFolder | None) -> list[str]:
+def _stored_config(arguments: Arguments, folder: RunFolder | None) -> dict[str, Any]:
     """With no --config, a run goes on with its own settings, or starts with its warm start's."""
     if arguments.config_names:
-        return arguments.options
+        return {}
     if folder and folder.config.exists():
-        return arguments.after(read_yaml(folder.config))
+        return read_yaml(folder.config)
     if source := arguments.value("--warm_start"):
-        return arguments.after(checkpoints.stored_config(checkpoints.read_checkpoint(source)))
-    return arguments.options
+        return checkpoints.stored_config(checkpoints.read_checkpoint(source))
+    return {}
 
 
 def _train_and_test(app: App, folder: RunFolder) -> None:
@@ -87,9 +102,13 @@ def _train_and_test(app: App, folder: RunFolder) -> None:
         origin = {"fingerprint": data.splits.fingerprint(), "code_version": code_version()}
         if not resuming:
             origin["warm_start"] = app.config["warm_start"]
-        folder.update_summary(finished=False, data=data.describe(), **origin)
+        notes = _assumptions(data)
+        folder.forget_results()
+        folder.update_summary(finished=False, data=data.describe(), notes=notes, **origin)
         write_text(folder.config, yaml.safe_dump(config, sort_keys=False))
         say(f"{'Resuming' if resuming else 'Training in'} {folder.path}: {data.describe()}")
+        for line in notes:
+            say(line)
     with logging_to(folder, app) as loggers:
         callbacks = [Report(), Checkpoints(config), StopOnSignal()]
         trainer = app.build_trainer(callbacks, loggers, folder.path)
@@ -109,16 +128,25 @@ def _train_and_test(app: App, folder: RunFolder) -> None:
         _finish(app, trainer, folder)
 
 
+def _assumptions(data: DataModule) -> list[str]:
+    """What the readers assumed or left out, what is held out, and where starts were unknown."""
+    starts = [case.note for case in data.val_cases if case.note]
+    split = [] if data.simulator else [describe_splits(data.splits)]
+    return [*data.trajectories[0].notes, *split, *starts[:_STARTS_LISTED]]
+
+
 def _finish(app: App, trainer: Trainer, folder: RunFolder) -> None:
     curves = training_curves({"run": [folder.metrics()]}, NORM_LABELS[app.datamodule.norm])
     save_figure(curves, folder.figure("training"))
     report = refresh_report(folder)
     # A run that --trainer.max_time cut short can go on.
+    timer = next((each for each in trainer.callbacks if isinstance(each, Timer)), None)  # type: ignore[attr-defined]
     ended = (
         trainer.current_epoch >= (trainer.max_epochs or 0)
         or trainer.global_step == trainer.max_steps
     )
-    folder.update_summary(finished=ended or not app.config["trainer"]["max_time"])
+    out_of_time = timer is not None and (timer.time_remaining() or 0) <= 0
+    folder.update_summary(finished=ended or not out_of_time)
     say(f"Report: {report}")
 
 
@@ -134,7 +162,7 @@ def _require_same_run(folder: RunFolder, app: App) -> None:
         for key in before
         if key in now and before[key] != now[key] and not key.startswith(_MAY_CHANGE)
     ]
-    if data.splits.fingerprint() != own["fingerprint"]:
+    if not data.splits.fingerprint().startswith(own["fingerprint"]):
         changes.append("the training data differs")
     require(
         not changes,

@@ -15,6 +15,7 @@ import yaml
 from lightning.pytorch.cli import LightningArgumentParser
 
 from lit_node.commands.arguments import Arguments
+from lit_node.commands.defaults import with_default_config
 from lit_node.commands.fit import add_fit_options
 from lit_node.commands.parser import App
 from lit_node.runs.checkpoint import find_checkpoint
@@ -41,8 +42,7 @@ def _add_options(parser: LightningArgumentParser) -> None:
 
 
 def launch(options: list[str]) -> None:
-    arguments = Arguments(options)
-    app = App("launch", arguments.options, _add_options)
+    app, arguments = with_default_config("launch", Arguments(options), _add_options)
     settings, job = app.config, _job(app)
     configs = _configs(app, arguments, job)
     extra = []

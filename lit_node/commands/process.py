@@ -21,6 +21,8 @@ def quieten() -> None:
         ".*does not have many workers",
         "The number of training batches",
         ".*LeafSpec",
+        r"\s*(Changing class_path|By default only one Jsonargparse)",
+        "You have overridden .on_before_batch_transfer",
         "The `srun` command is available",
         "You're resuming from a checkpoint that ended",
         r"Using `DistributedSampler` with the dataloaders",

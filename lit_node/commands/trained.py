@@ -1,8 +1,8 @@
 """What the commands that start from a checkpoint share."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,20 @@ from lightning.pytorch.loggers import Logger
 
 from lit_node.commands.arguments import Arguments
 from lit_node.commands.parser import STORED_SECTIONS, App
+from lit_node.data.seen import divided_as_seen, has_only_grown
+from lit_node.data.trajectory import Case
 from lit_node.model.model import Model
 from lit_node.runs import checkpoint as checkpoints
 from lit_node.runs.folder import RunFolder, is_leader
 from lit_node.support.errors import UserError, require
+from lit_node.support.terminal import say
 from lit_node.training.datamodule import DataModule
 from lit_node.training.loggers import MetricsFile
 from lit_node.training.wandb import wandb_logger
+
+_SPLIT = ("split", "val", "test")
+# The label of data that a checkpoint of format 1, which kept no record, may have trained on.
+_UNKNOWN = "train or new"
 
 
 @dataclass
@@ -83,16 +90,46 @@ class TrainedRun:
 
     @cached_property
     def data(self) -> DataModule:
-        """A file that is not the one that trained is not split: all of it is new to the model."""
+        """The data, divided so that nothing which the fit saw is scored as unseen."""
         self.model  # noqa: B018 (the module adopts it)
         self.app.model.prepare(self.app.datamodule)
         data = self.app.model.data
-        try:
-            same = data.splits.fingerprint() == self.checkpoint[checkpoints.KEY]["fingerprint"]
-        except UserError:  # too short to split
-            same = False
-        data.is_training_data = same or bool(data.simulator)
+        if not data.simulator:
+            self._keep_seen_data_out(data)
         return data
+
+    def _keep_seen_data_out(self, data: DataModule) -> None:
+        stored = checkpoints.stored_config(self.checkpoint).get("data", {})
+        fingerprint = self.checkpoint[checkpoints.KEY]["fingerprint"]
+        records = checkpoints.seen_by(self.checkpoint)
+        chosen = (self.app.config["data"][name] not in (None, stored.get(name)) for name in _SPLIT)
+        if any(chosen):  # the user has asked for another split
+            data.seen_earlier = records
+            if not records:
+                data.other_cases = [replace(case, split=_UNKNOWN) for case in data.splits.test]
+            return
+        with suppress(UserError):  # other data may be too short to split, or lack the chosen names
+            if data.splits.fingerprint() == fingerprint:
+                data.seen_earlier = records[:-1]
+                return
+            if not records and has_only_grown(data.splits, fingerprint):
+                return
+        if is_leader():
+            for note in data.trajectories[0].notes:
+                say(note)
+        if not records:
+            label = _UNKNOWN if data.source == stored.get("path") else "other data"
+            data.is_training_data = False
+            data.other_cases = [Case(each, label) for each in data.trajectories]
+            return
+        splits, data.other_cases = divided_as_seen(
+            data.trajectories, records, data.source, data.from_start
+        )
+        data.is_training_data = bool(splits.train)
+        if splits.train:
+            data.splits = splits
+            if is_leader():
+                say("The data has changed. What the fit saw of it stays out of the test.")
 
 
 @contextmanager

@@ -6,15 +6,16 @@ projection of some of its states. A trajectory whose states project to the same 
 times is the same trajectory.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import torch
 
-from lit_node.data.splits import TEST, TRAIN, VAL, rows_within
-from lit_node.data.trajectory import Splits, Trajectory, sample_states
+from lit_node.data.splits import ROLE_NAMES, TEST, TRAIN, VAL, cases_of, rows_within, splits_of
+from lit_node.data.trajectory import Case, Splits, Trajectory, sample_states, sampled_fingerprint
 
 # Snapshots in a sketch. Some are still there after a file is thinned to every tenth row.
 _SKETCHED = 64
@@ -25,6 +26,8 @@ _TOLERANCE = 3e-3
 # trajectories come to rest at the same equilibrium.
 _AT_REST = 0.05
 _SCALE_SAMPLE = 16
+# Trajectories, or rows, that a file may have gained and still be recognised by an old fingerprint.
+_GROWTH_SEARCHED = 200
 
 
 @dataclass(frozen=True)
@@ -105,3 +108,55 @@ def _projected(trajectory: Trajectory, rows: np.ndarray, standardisation: np.nda
     direction = np.cos(np.arange(trajectory.layout.dof, dtype=np.float64) ** 2)
     states = (np.nan_to_num((trajectory.states[row] - mean) / scale) for row in rows.tolist())
     return np.array([state.ravel() @ direction for state in states])
+
+
+def roles_in(trajectory: Trajectory, records: Sequence[Seen], source: str | None) -> np.ndarray:
+    """Over several fits: a snapshot that trained any of them counts as training data."""
+    return np.min([record.roles(trajectory, source) for record in records], axis=0)
+
+
+def labelled_as_seen(cases: list[Case], records: Sequence[Seen], source: str | None) -> list[Case]:
+    """The cases, with any whose scored snapshots a fit has seen labelled for what they were."""
+
+    def labelled(case: Case) -> Case:
+        role = roles_in(case.trajectory, records, source)[case.scored_from :].min(initial=TEST)
+        return replace(case, split=ROLE_NAMES[role]) if case.split == "test" else case
+
+    return [labelled(case) for case in cases] if records else cases
+
+
+def divided_as_seen(
+    trajectories: Sequence[Trajectory],
+    records: Sequence[Seen],
+    source: str | None,
+    from_start: bool,
+) -> tuple[Splits, list[Case]]:
+    """For data that may differ from a fit's: the split that the fit saw, and the cases to score.
+
+    Those are all that it did not see. From another file, trajectories that it saw whole are scored
+    as well, under the label "train" or "val".
+    """
+    roles = [roles_in(each, records, source) for each in trajectories]
+    same_file, cases = source == records[-1].source, []
+    for trajectory, own in zip(trajectories, roles, strict=True):
+        unseen = list(cases_of(trajectory, own, TEST, from_start))
+        if own.min() == TEST and not same_file:
+            unseen = [Case(trajectory, "other data")]
+        cases += unseen or [Case(trajectory, ROLE_NAMES[own.min()])] * (not same_file)
+    splits = splits_of(trajectories, roles, from_start)
+    return splits, cases or splits.val
+
+
+def has_only_grown(splits: Splits, fingerprint: str) -> bool:
+    """Whether the training split is, or starts with, the one that a fingerprint of 0.2.0 is of.
+
+    The test then lies later than anything which that fit saw.
+    """
+    train = splits.train
+    fewer = (train[:count] for count in range(len(train), 0, -1))
+    shorter = (
+        [each.between(0, max(1, len(each) - lost)) for each in train]
+        for lost in range(1, min(map(len, train)))
+    )
+    candidates = chain(islice(fewer, _GROWTH_SEARCHED), islice(shorter, _GROWTH_SEARCHED))
+    return any(fingerprint.startswith(sampled_fingerprint(each)) for each in candidates)

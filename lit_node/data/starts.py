@@ -67,7 +67,7 @@ def with_first_state(trajectory: Trajectory, state: np.ndarray) -> Trajectory:
 def _interpolated_in_time(
     states: np.ndarray, times: np.ndarray, row: int
 ) -> tuple[np.ndarray, int]:
-    """The state at `row`, linear between each value's nearest observations; and the last row used."""
+    """The state at `row`, linear between each value's observations, and the last row used."""
     values = states.reshape(len(states), -1)
     state = values[row].copy()
     gaps = np.flatnonzero(np.isnan(state) & ~np.isnan(values).all(0))

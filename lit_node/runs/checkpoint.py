@@ -11,6 +11,7 @@ import torch
 from lit_node import __version__, networks
 from lit_node.data.layout import Layout
 from lit_node.data.modes import PodModes
+from lit_node.data.seen import Seen
 from lit_node.data.statistics import Statistics
 from lit_node.model.dynamics import NeuralDynamics
 from lit_node.model.model import Calibration, Model
@@ -18,9 +19,10 @@ from lit_node.networks import Network
 from lit_node.networks.foreign import Foreign
 from lit_node.numerics.integrate import Solver
 from lit_node.support.errors import UserError, require
-from lit_node.support.files import FORMAT_VERSION, require_known_format
+from lit_node.support.files import require_known_format
 
 KEY = "lit_node"
+_FORMAT = 2
 # The names that format 1 gave to tensors, and today's.
 _RENAMED = {
     "dynamics.statistics.patterns": "modes.basis",
@@ -40,7 +42,7 @@ def describe(model: Model) -> dict[str, Any]:
     network = model.dynamics.network
     kind = type(network.module if isinstance(network, Foreign) else network)
     return {
-        "format": FORMAT_VERSION,
+        "format": _FORMAT,
         "version": __version__,
         "network": {"class_path": class_path(kind), "init_args": network.settings},
         "hidden_states": model.dynamics.hidden,
@@ -69,7 +71,7 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
         isinstance(checkpoint, dict) and KEY in checkpoint,
         f"{file} is not a lit_node checkpoint. Use one from `fit`.",
     )
-    require_known_format(checkpoint[KEY]["format"], file)
+    require_known_format(checkpoint[KEY]["format"], file, _FORMAT)
     return migrated(checkpoint)
 
 
@@ -84,6 +86,11 @@ def migrated(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
 def stored_config(checkpoint: dict[str, Any]) -> dict[str, Any]:
     return checkpoint.get(f"{KEY}_config") or {}
+
+
+def seen_by(checkpoint: dict[str, Any]) -> list[Seen]:
+    """What the fit saw, and the fits that it was warm-started from. Format 1 has no record."""
+    return [Seen.from_dict(each) for each in checkpoint.get(f"{KEY}_seen", [])]
 
 
 def restore(checkpoint: dict[str, Any], classes: Collection[type] = ()) -> Model:

@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from lit_node.support.errors import UserError, require
 from lit_node.support.files import (
     FORMAT_VERSION,
+    discard,
     read_table,
     remove,
     require_known_format,
@@ -23,6 +24,13 @@ from lit_node.support.files import (
 
 # Processes that Lightning starts for the other ranks inherit the folder through this.
 _INHERITED = "LIT_NODE_RUN_DIR"
+# What each command leaves for the report: entries of summary.json, and files.
+_RESULTS = {
+    "test": (["test"], ["errors.csv", "figures/test_*.png", "figures/rollout.webp"]),
+    "explain": ([], ["findings.txt", "findings.json", "equilibria.json", "figures/explain_*.png"]),
+    "assimilate": ([], ["assimilation.csv", "figures/assimilation_*.png"]),
+    "predict": (["prediction", "held_back"], []),
+}
 
 
 def is_leader() -> bool:
@@ -121,6 +129,20 @@ class RunFolder:
     def update_summary(self, **entries: Any) -> None:
         summary = self.summary | {"lit_node_format": FORMAT_VERSION} | entries
         write_json(self.path / "summary.json", summary)
+
+    def forget(self, result: str) -> None:
+        """Remove a result of `_RESULTS`, so that no part of it shows beside a later one."""
+        entries, patterns = _RESULTS[result]
+        for file in [each for pattern in patterns for each in self.path.glob(pattern)]:
+            discard(file)
+        if set(entries) & set(summary := self.summary):
+            kept = {key: value for key, value in summary.items() if key not in entries}
+            write_json(self.path / "summary.json", kept)
+
+    def forget_results(self) -> None:
+        """For when the weights are about to change."""
+        for result in _RESULTS:
+            self.forget(result)
 
     def require_trainable(self) -> None:
         if summary := self.summary:

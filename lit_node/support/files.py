@@ -8,14 +8,14 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from lit_node.support.errors import require
+from lit_node.support.errors import UserError, require
 from lit_node.support.receipts import RESULT, issue, require_replaceable
 
-# Checkpoints, run folders and NetCDF files share this version number.
+# The version of run folders and NetCDF files. Checkpoints have one of their own.
 FORMAT_VERSION = 1
 
 
@@ -38,6 +38,13 @@ def replacing(target: Path, purpose: str = RESULT) -> Iterator[Path]:
         draft.replace(target)
     finally:
         remove(draft)
+
+
+def discard(target: Path, purpose: str = RESULT) -> None:
+    """Remove an outdated output, if the rule of `replacing` would let it be replaced."""
+    with suppress(UserError):
+        require_replaceable(target, purpose)
+        remove(target)
 
 
 def remove(path: Path) -> None:
@@ -123,9 +130,9 @@ def read_table(path: Path) -> list[dict[str, str]]:
         ]
 
 
-def require_known_format(version: int, path: Path) -> None:
+def require_known_format(version: int, path: Path, latest: int = FORMAT_VERSION) -> None:
     require(
-        version <= FORMAT_VERSION,
-        f"{path} has format version {version}, and this lit_node reads up to {FORMAT_VERSION}. "
+        version <= latest,
+        f"{path} has format version {version}, and this lit_node reads up to {latest}. "
         "Upgrade lit_node.",
     )

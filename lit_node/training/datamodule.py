@@ -10,7 +10,10 @@ import lightning
 from torch.utils.data import DataLoader, DistributedSampler
 
 from lit_node.data.profile import Profile
-from lit_node.data.trajectory import Case, Splits, Trajectory, split_trajectories
+from lit_node.data.seen import Seen, labelled_as_seen
+from lit_node.data.splits import split_trajectories
+from lit_node.data.starts import with_known_start
+from lit_node.data.trajectory import Case, Splits, Trajectory
 from lit_node.evaluation.scores import Norm
 from lit_node.readers import read
 from lit_node.simulators import Simulator
@@ -20,6 +23,7 @@ from lit_node.training.segments import Segments
 
 # Pads the cases to the same number on every rank, and is never scored.
 NO_CASE = -1
+# Validation runs after every epoch, so its rollouts end after this many scored snapshots.
 _VALIDATED = 2000
 
 
@@ -36,6 +40,9 @@ class DataModule(lightning.LightningDataModule):
         axes: The axis order of a bare array, by coordinate key, such as [x,t].
         periodic: The file's axes that wrap; [] for none.
         split: How a file is split 70/15/15. auto is by trajectory if there are five or more.
+        val: What validates: trajectories by name, such as [run_4,run_5], or a span of time, such
+            as 70..85. With [], all of that trains too, and validation uses training data.
+        test: What tests, in the same forms. With [], more trains, and no score is a test's.
         from_start: Roll out from a trajectory's first state, though only a later part is scored.
         batch_size: Segments per step and device. null takes 2, or up to 32 of a small state.
         batches_per_epoch: Steps per epoch. null takes 200, or down to 50 for noisy data.
@@ -57,6 +64,8 @@ class DataModule(lightning.LightningDataModule):
         batch_size: int | None = 2,
         batches_per_epoch: int | None = 200,
         scored_snapshots: int = 20_000,
+        val: list[str | int | float] | str | None = None,
+        test: list[str | int | float] | str | None = None,
     ) -> None:
         super().__init__()
         require_at_least(1, batch_size=batch_size, batches_per_epoch=batches_per_epoch)
@@ -69,7 +78,11 @@ class DataModule(lightning.LightningDataModule):
             "axes": axes,
             "periodic": periodic,
         }
-        self.split, self.from_start = split, from_start
+        self.split, self.from_start, self.val, self.test = split, from_start, val, test
+        # What the fits saw that this one starts from, or that made the model under test.
+        self.seen_earlier: list[Seen] = []
+        # Set in place of the split's test when the data is not exactly that which trained.
+        self.other_cases: list[Case] | None = None
         self._batch_size, self._batches = batch_size, batches_per_epoch
         require_at_least(1, scored_snapshots=scored_snapshots)
         self.scored_snapshots, self.is_training_data = scored_snapshots, True
@@ -87,7 +100,17 @@ class DataModule(lightning.LightningDataModule):
     def splits(self) -> Splits:
         if self.simulator:
             return self.simulator.split(self.trajectories, self.from_start)
-        return split_trajectories(self.trajectories, self.split, self.from_start)
+        return split_trajectories(
+            self.trajectories, self.split, self.from_start, self.val, self.test
+        )
+
+    @property
+    def source(self) -> str | None:
+        return str(Path(self.path).expanduser().resolve()) if self.path else None
+
+    @cached_property
+    def seen(self) -> Seen:
+        return Seen.of(self.splits, self.source)
 
     @cached_property
     def segments(self) -> Segments:
@@ -112,23 +135,29 @@ class DataModule(lightning.LightningDataModule):
             return self
         other = copy.copy(self)
         other.from_start, other.trajectories = True, self.trajectories
-        for name in ("splits", "val_cases"):
+        for name in ("splits", "val_cases", "test_cases"):
             vars(other).pop(name, None)
         return other
 
     @cached_property
     def val_cases(self) -> list[Case]:
-        """Shorter still than the test's, since they run after every epoch."""
-        return _cut_short(self.splits.val, min(_VALIDATED, self.scored_snapshots))
+        return self._ready(self.splits.val, min(_VALIDATED, self.scored_snapshots))
 
-    @property
+    @cached_property
     def test_cases(self) -> list[Case]:
-        cases = (
-            self.splits.test
-            if self.is_training_data
-            else [Case(each, "other data") for each in self.trajectories]
+        """With nothing kept for a test, the validation cases, which keep their label."""
+        cases = self.other_cases or labelled_as_seen(
+            self.splits.test or self.splits.val, self.seen_earlier, self.source
         )
-        return _cut_short(cases, self.scored_snapshots)
+        return self._ready(cases, self.scored_snapshots)
+
+    def _ready(self, cases: list[Case], scored: int) -> list[Case]:
+        """Each case from a state that is known, and cut short after `scored` snapshots."""
+        known = (with_known_start(case, movable=not self.from_start) for case in cases)
+        return [
+            replace(case, trajectory=case.trajectory.between(0, case.scored_from + scored))
+            for case in known
+        ]
 
     def describe(self) -> str:
         train, layout = self.splits.train, self.splits.layout
@@ -154,10 +183,6 @@ class DataModule(lightning.LightningDataModule):
         numbers: Any = [*range(len(cases)), *[NO_CASE] * (-len(cases) % trainer.world_size)]
         sampler: Any = DistributedSampler(numbers, trainer.world_size, trainer.global_rank, False)
         return DataLoader(numbers, batch_size=None, sampler=sampler, collate_fn=_unchanged)
-
-
-def _cut_short(cases: list[Case], scored: int) -> list[Case]:
-    return [replace(c, trajectory=c.trajectory.between(0, c.scored_from + scored)) for c in cases]
 
 
 def _unchanged(batch: Any) -> Any:
