@@ -4,7 +4,7 @@ BIN := .venv/bin
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 IN_FENICS = $(CONDA) run $(if $(filter conda,$(notdir $(CONDA))),--no-capture-output) -p "$(CURDIR)/.fenics"
 
-.PHONY: vortex bfs test test-solver test-slurm benchmark reproduce lint env
+.PHONY: vortex bfs suite test test-solver test-slurm benchmark reproduce lint env
 
 vortex: env
 	$(BIN)/python -m lit_node fit --config vortex.yaml $(ARGS)
@@ -25,6 +25,10 @@ test: env
 benchmark: .fenics/installed
 	$(IN_FENICS) python -m pip install --quiet -c constraints.txt -e '.[benchmark]'
 	$(IN_FENICS) python scripts/benchmark.py $(ARGS)
+
+suite: env
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[benchmark]'
+	$(BIN)/python scripts/run_suite.py $(ARGS)
 
 SCALE ?= laptop
 reproduce: .fenics/installed

@@ -9,7 +9,9 @@ from suite.instance import Instance
 def inviscid_burgers(instance: Instance) -> None:
     """u_t + (c u^2 / 2)_x = 0 on a ring, by Godunov's scheme, from sine waves that break."""
     speed, x, dt = instance.pick(1.0, 1.2), np.arange(64) / 64, 0.002
-    mean, height, phase = instance.random().uniform((-0.3, 0.5, 0), (0.3, 1, 1), (8, 3)).T[..., None]
+    mean, height, phase = (
+        instance.random().uniform((-0.3, 0.5, 0), (0.3, 1, 1), (8, 3)).T[..., None]
+    )
 
     def step(u: np.ndarray) -> np.ndarray:
         flux = np.maximum(np.maximum(u, 0) ** 2, np.minimum(np.roll(u, -1, -1), 0) ** 2) / 2

@@ -7,7 +7,9 @@ import numpy as np
 Map = Callable[[np.ndarray], np.ndarray]
 
 
-def snapshots(step: Map, state: np.ndarray, count: int, every: int, view: Map = np.array) -> np.ndarray:
+def snapshots(
+    step: Map, state: np.ndarray, count: int, every: int, view: Map = np.array
+) -> np.ndarray:
     """(count, ...): the view of the state, at the start and then after each `every` steps."""
     frames = [view(state)]
     for _ in range(count - 1):

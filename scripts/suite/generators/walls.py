@@ -1,4 +1,4 @@
-"""Fields between walls, solved by central differences. The last runs' inputs lie between others'."""
+"""Fields between walls, by central differences. The last runs' inputs lie between the others'."""
 
 import numpy as np
 from scipy.fft import dstn, idstn
