@@ -14,6 +14,7 @@ from lit_node.support.errors import require_at_least
 
 from .base import CaseCallback
 
+# Enough windows to draw a smooth curve. More would only cost time.
 _WINDOWS_PER_ROLLOUT = 100
 
 
@@ -21,8 +22,8 @@ class DeimDiagnostics(CaseCallback):
     """Windowed DEIM in every validation and test rollout.
 
     Args:
-        window: Snapshots per window. By default 32, or a quarter of a shorter rollout.
-        stride: Snapshots between windows. By default, what gives about 100 windows.
+        window: The snapshots per window. By default 32, or a quarter of a shorter rollout.
+        stride: The snapshots between windows. By default, as many as give about 100 windows.
         modes: POD modes per window. By default, those that stand above round-off.
         energy: Keep instead the fewest modes that hold this fraction of the energy.
         method: How points are chosen.
@@ -44,11 +45,13 @@ class DeimDiagnostics(CaseCallback):
         require_at_least(1, window=window, stride=stride)
         self.window, self.stride = window, stride
         self.settings = DeimSettings(
-            window or max(32, modes or 0), 1, modes, energy, method, oversampling
+            window or max(DeimSettings.window, modes or 0), 1, modes, energy, method, oversampling
         )
 
     def settings_for(self, snapshots: int) -> DeimSettings:
-        window = self.window or max(min(32, snapshots // 4), self.settings.modes or 2)
+        window = self.window or max(
+            min(DeimSettings.window, snapshots // 4), self.settings.modes or 2
+        )
         require_window_fits(window, snapshots)
         stride = self.stride or max(1, snapshots // _WINDOWS_PER_ROLLOUT)
         return replace(self.settings, window=window, stride=stride)

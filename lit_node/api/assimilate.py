@@ -34,7 +34,7 @@ def assimilate(
     initial: Any = None,
     geometry: Geometry | None = None,
     solver: str = "rk4",
-    substeps: int = 1,
+    substeps: int | None = None,
     batched: bool = False,
     **method: Any,
 ) -> Assimilated:
@@ -43,11 +43,12 @@ def assimilate(
     Args:
         rhs: A loaded model, or a function f(state), f(state, time) or f(t, state).
         truth: (time, *space, channel). After the start, only the sensors read it.
-        times: Of the truth's snapshots.
+        times: The times of the truth's snapshots.
         initial: The state to start from. By default, truth[0].
-        geometry: For a function. By default, a bounded grid with cells of size 1.
-        solver: For a function.
-        substeps: For a function: solver steps per snapshot interval.
+        geometry: For a function, its points. By default, a bounded grid with cells of size 1.
+        solver: For a function, the method that steps it.
+        substeps: For a function, the solver's steps per snapshot interval. By default, RK4 takes
+            as many as make its own error negligible, and another solver takes one.
         batched: Whether the function takes a leading batch axis, which speeds up ensembles.
         **method: policy, spreading, gain, budget and the other settings of `Method`. For a
             function, `noise` is in the data's own units.

@@ -32,7 +32,7 @@ def diagnose(
     times: Any,
     geometry: Geometry | None = None,
     solver: str = "rk4",
-    substeps: int = 1,
+    substeps: int | None = None,
     batched: bool = False,
     **deim: Any,
 ) -> Diagnosed:

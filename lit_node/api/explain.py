@@ -49,7 +49,7 @@ def explain_model(
     inputs: Any = None,
     truth: Callable[..., Any] | None = None,
     output: str | Path | None = None,
-    substeps: int = 1,
+    substeps: int | None = None,
     batched: bool = False,
     **settings: Any,
 ) -> Findings:
@@ -65,7 +65,8 @@ def explain_model(
         inputs: Known inputs, (input,) or (time, input); for a list of trajectories, a list.
         truth: The true right-hand side, to draw beside the model's.
         output: A folder for the figures, equilibria.json and findings.json.
-        substeps: For a function: RK4 steps per interval of `times`.
+        substeps: For a function, the RK4 steps per interval of `times`. By default, as many as
+            make the solver's own error negligible.
         batched: Whether the functions take a leading batch axis, which is much faster.
         **settings: Those of `ExplainSettings`, such as `positive` and `conserved`.
     """

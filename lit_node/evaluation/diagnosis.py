@@ -1,7 +1,8 @@
 """Windowed DEIM on the truth and on rollouts, and the scores that compare them."""
 
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import islice
 
 import numpy as np
 import torch
@@ -10,20 +11,28 @@ from torch import Tensor
 from lit_node.assimilation.nudging import Frame
 from lit_node.data.layout import Layout
 from lit_node.data.trajectory import Case
+from lit_node.evaluation.evaluation import DEVICE_BLOCK
 from lit_node.model.model import Model
 from lit_node.numerics.integrate import VectorField
 from lit_node.numerics.pod import Pod
 from lit_node.numerics.points import interpolate
 from lit_node.numerics.windows import DeimSettings, DeimTracker, Window, require_window_fits
+from lit_node.support.precision import full_precision
 
 TRUTH = "truth"
-# How many windows `collapse` looks back over.
+# The windows that `collapse` looks back over: enough that moving points have all moved on.
 _COLLAPSE_SPAN = 8
+# Rounding errs evenly within half a unit of the last place, so its RMS is 1 / sqrt(12) of a unit.
+_ROUNDING = 0.3
 
 
 class Diagnosis:
-    """A watcher. Per rollout it keeps each window's points and scores, and no more snapshots
-    than one window holds. A rollout that blows up simply has no later windows."""
+    """A watcher that runs windowed DEIM on each rollout's right-hand sides and on the truth's.
+
+    Channels are divided by their deviations in the training data, so their units do not matter.
+    It keeps each window's points and scores, but no more snapshots than one window holds. A
+    rollout that blows up has no later windows.
+    """
 
     def __init__(self, model: Model, case: Case, settings: DeimSettings) -> None:
         trajectory = case.trajectory
@@ -32,27 +41,29 @@ class Diagnosis:
         self.windows: dict[str, list[Window]] = defaultdict(list)
         self.scores: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         self._visited: dict[str, deque[Tensor]] = defaultdict(lambda: deque(maxlen=_COLLAPSE_SPAN))
-        self._true_rates = trajectory.rates()
+        self._scale = model.statistics.scale
+        self._true_rates = _on_device(trajectory.rates(), model.device)
 
         start = model.statistics.fill(torch.from_numpy(trajectory.states[0]).to(model.device))
         time = torch.tensor(self.times[:1])
         inputs = trajectory.input_tensor(slice(1))
         self._noise = model_round_off(model, start, time, inputs)
         stored = torch.from_numpy(trajectory.states[0]).dtype
-        rounding = 0.3 * torch.finfo(stored).eps * start.cpu()
+        rounding = _ROUNDING * torch.finfo(stored).eps * start.cpu()
+        scale = self._scale.cpu()
         if trajectory.true_rhs is None:
-            noise = float(rounding.norm()) / float(np.median(np.diff(self.times)))
+            noise = float((rounding / scale).norm()) / float(np.median(np.diff(self.times)))
         else:
-            noise = _response(trajectory.true_rhs, start.cpu(), rounding, time, inputs)
+            noise = _response(trajectory.true_rhs, start.cpu(), rounding, time, inputs, scale)
         self._trackers = {TRUTH: DeimTracker(settings, noise)}
 
     def __call__(self, index: int, truth: Tensor, frames: Mapping[str, Frame]) -> None:
-        true_rate = next(self._true_rates).to(truth.device).nan_to_num()
+        true_rate = next(self._true_rates).nan_to_num()
         rates = {TRUTH: true_rate} | {name: frame.rate for name, frame in frames.items()}
         for name, rate in rates.items():
             if name not in self._trackers:
                 self._trackers[name] = DeimTracker(self.settings, self._noise)
-            if found := self._trackers[name].push(rate):
+            if found := self._trackers[name].push(rate / self._scale):
                 self._score(name, *found)
 
     def _score(self, name: str, window: Window, pod: Pod) -> None:
@@ -76,28 +87,43 @@ class Diagnosis:
         return self.times[[window.stop - 1 for window in self.windows[name]]]
 
 
+def _on_device(snapshots: Iterator[Tensor], device: torch.device) -> Iterator[Tensor]:
+    """A GPU gets them in blocks, since every copy makes it wait."""
+    if device.type == "cpu":
+        yield from snapshots
+    while block := list(islice(snapshots, DEVICE_BLOCK)):
+        yield from torch.stack(block).to(device)
+
+
 def model_round_off(model: Model, state: Tensor, time: Tensor, inputs: Tensor | None) -> float:
-    """The norm of the round-off in one of the model's right-hand sides."""
+    """The norm of the round-off in one of the model's standardised right-hand sides."""
     statistics = model.statistics
-    rounding = 0.3 * torch.finfo(statistics.rate_scale.dtype).eps * (state - statistics.mean)
+    rounding = _ROUNDING * torch.finfo(statistics.rate_scale.dtype).eps * (state - statistics.mean)
     inputs = None if inputs is None else inputs.to(model.device)
-    with torch.no_grad(), torch.autocast(model.device.type, enabled=False):
-        return _response(
-            model.dynamics.bound_state_rate(), state, rounding, time.to(model.device), inputs
-        )
+    with torch.no_grad(), full_precision(model.device):
+        field = model.dynamics.bound_state_rate()
+        return _response(field, state, rounding, time.to(model.device), inputs, statistics.scale)
 
 
 def _response(
-    field: VectorField, state: Tensor, size: Tensor, time: Tensor, inputs: Tensor | None
+    field: VectorField,
+    state: Tensor,
+    size: Tensor,
+    time: Tensor,
+    inputs: Tensor | None,
+    scale: Tensor,
 ) -> float:
-    """How far the field moves when the state gains white noise of this size."""
+    """How far the standardised field moves when the state gains white noise of this size."""
     noise = torch.randn(state.shape, generator=torch.Generator().manual_seed(0)).to(size) * size
     change = field((state + noise)[None], time, inputs) - field(state[None], time, inputs)
-    return float(change.nan_to_num().norm())
+    return float((change / scale).nan_to_num().norm())
 
 
 def effective_rank(singular_values: Tensor) -> float:
-    """exp of the entropy of the singular values' shares: 1 for one mode, n for n equal ones."""
+    """exp(-sum p log p), where p is each singular value's share of their sum.
+
+    It is 1 for a single mode, and n for n equal ones.
+    """
     shares = singular_values / singular_values.sum().clamp(min=1e-300)
     return float(torch.special.entr(shares).sum().exp())
 
@@ -111,7 +137,7 @@ def collapse(recent_points: list[Tensor]) -> float:
 
 
 def point_distance(layout: Layout, first: Tensor, second: Tensor) -> float:
-    """The mean distance from a point to the nearest of the other set, in domain lengths."""
+    """The Chamfer distance: from a point to the other set's nearest, in domain lengths."""
     if not len(first) or not len(second):
         return np.nan
     geometry = layout.geometry
@@ -122,7 +148,7 @@ def point_distance(layout: Layout, first: Tensor, second: Tensor) -> float:
 
 
 def interpolation_error(basis: Tensor, points: Tensor, snapshots: Tensor) -> float:
-    """The relative error of rebuilding snapshots (time, dof) from their values at the points."""
+    """|F - U (P'U)^+ P'F| / |F|: the error of DEIM with basis U and points P on snapshots F."""
     coefficients = interpolate(basis, points, snapshots[:, points].T)
     return float(
         torch.addmm(snapshots, coefficients.T, basis.T, alpha=-1).norm() / snapshots.norm()

@@ -1,9 +1,11 @@
 """A warning that needs no truth: from what time a free rollout should not be believed.
 
 A rollout's error grows with the distance it travels. It grows faster where the model changes a
-channel's total at a rate that it never did on the training data: that part of the model's error
-shows without any truth, and the unseen parts are taken to have grown with it. A state of a
-few variables has no such totals, so there the error grows faster away from the training states.
+channel's spatial mean at a rate that it never did on the training data. That drift is a part of
+the model's error that shows without any truth, and the rest is assumed to grow with it. A state of
+a few variables has no spatial mean, so there the error grows faster away from the training states.
+
+    error(t) = integral of growth (1 + 10 novelty) |dx| / |x|
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,9 +25,10 @@ from lit_node.model.model import Calibration, Model
 
 # The estimated error at which trust ends.
 LIMIT = 0.1
-# Chosen once for both networks, on vortex pairs and clusters that the benchmark does not use.
+# The drift is one of the many directions in which a model errs, so it stands for several times
+# its own size. Stored runs were calibrated with this value.
 _DRIFT_WEIGHT = 10
-# Beyond this, error no longer grows with distance.
+# Beyond this error a rollout has lost the truth, and its error no longer grows with distance.
 _SATURATED = 0.3
 
 
@@ -43,7 +46,7 @@ class Verdict:
 
 
 class DriftMonitor:
-    """A watcher of the free rollout. It notes its speed, and each channel's drift."""
+    """A watcher that notes the free rollout's speed, and the drift of each channel's mean."""
 
     def __init__(self, model: Model, times: np.ndarray) -> None:
         self.model, self.times = model, times
@@ -63,7 +66,7 @@ class DriftMonitor:
         self._moments[index] = self._weights @ moments.reshape(4, len(self._weights), -1)
 
     def measured(self) -> tuple[np.ndarray, np.ndarray]:
-        """Per time, the relative distance travelled since the last; and mean rate over RMS rate."""
+        """At each time: the relative distance since the last, and the mean rate over the RMS."""
         mean_rate, square_rate, square_state, _ = self._moments.cpu().numpy().swapaxes(0, 1)
         speed = np.sqrt(square_rate.sum(1) / square_state.sum(1).clip(min=0.01))
         drift = mean_rate / np.sqrt(square_rate.sum(1, keepdims=True)).clip(min=1e-30)

@@ -12,6 +12,7 @@ from lit_node.data.layout import Layout
 from lit_node.evaluation.diagnosis import TRUTH
 from lit_node.model.model import Model
 
+# Enough frames for a short film, and fewer where they would take over 32 MB for each rollout.
 _FRAMES, _KEPT_VALUES = 25, 2**22
 
 

@@ -1,5 +1,6 @@
 """A right-hand side from elsewhere, as a model."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +18,15 @@ from lit_node.numerics.integrate import Solver
 from lit_node.support.arrays import like, to_tensor
 from lit_node.support.errors import require, require_at_least
 from lit_node.support.signatures import takes
+
+_MAX_SUBSTEPS = 100_000
+# Step doubling accepts this error per unit of change. Errors add up along a rollout, and this
+# leaves them below 0.01% after the state has moved a thousand times its own size.
+_TOLERANCE = 1e-7
+# In machine epsilons of the function's own type. No shorter step can remove this error.
+_ROUND_OFF = 4
+# These bound the time that the choice takes, and the time of the rollouts that follow.
+_CHECKED_INTERVALS, _MAX_CHOSEN_SUBSTEPS = 32, 256
 
 
 class FunctionDynamics(Dynamics):
@@ -63,13 +73,20 @@ def wrap(
     times: np.ndarray,
     geometry: Geometry | None = None,
     solver: str = "rk4",
-    substeps: int = 1,
+    substeps: int | None = None,
     batched: bool = False,
     names: Sequence[str] | None = None,
     inputs: np.ndarray | None = None,
 ) -> Model:
-    """A model for states like `state`, whose scales come from that state alone."""
+    """A model for states like `state`, whose scales come from that state alone.
+
+    Without `substeps`, RK4 takes as many as its own error needs, and any other solver takes one.
+    """
     require_at_least(1, substeps=substeps)
+    require(
+        (substeps or 1) <= _MAX_SUBSTEPS,
+        f"substeps is {substeps}, and the limit is {_MAX_SUBSTEPS}. Lower it.",
+    )
     *space, channels = np.shape(state)
     if geometry is None:
         axes = {name: np.arange(size) for name, size in zip("xyz", space, strict=False)}
@@ -80,12 +97,60 @@ def wrap(
     layout = Layout(geometry, tuple(names), input_names)
     statistics, interval = Statistics(layout), float(np.median(np.diff(times)))
     dynamics = FunctionDynamics(function, state, batched)
-    model = Model(dynamics, layout, Solver(solver, interval / substeps), statistics)
+    model = Model(dynamics, layout, Solver(solver, interval / (substeps or 1)), statistics)
     statistics.interval.fill_(interval)
     with torch.no_grad():
         rate = to_tensor(model.rhs(state, times[0], inputs)).reshape(-1, channels)
     statistics.rate_scale.copy_(rate.square().nanmean(0).sqrt())
+    if substeps is None and solver == "rk4":
+        held = None if inputs is None else to_tensor(inputs)[None]
+        start = statistics.fill(model.checked(state).detach())[None]
+        model.solver = Solver(solver, _converged_step(dynamics, start, times, held))
     return model
+
+
+@torch.no_grad()
+def _converged_step(
+    dynamics: FunctionDynamics, state: Tensor, times: np.ndarray, inputs: Tensor | None
+) -> float:
+    """The RK4 step that step doubling accepts all along the function's own rollout from `state`.
+
+    The step is halved until halving it again changes an interval's result by a negligible
+    share of the change over that interval. It never looks at any data but the start.
+    """
+    clock, solver = torch.as_tensor(times), Solver("rk4")
+    round_off = _ROUND_OFF * torch.finfo(dynamics.dtype).eps
+    step, size = float(np.median(np.diff(times))), float(state.norm())
+    shortest, every = step / _MAX_CHOSEN_SUBSTEPS, max(1, len(times) // _CHECKED_INTERVALS)
+
+    def advance(index: int, length: float) -> Tensor:
+        span = clock[index + 1, None] - clock[index]
+        count = Solver("rk4", length).substeps(float(span))
+        return solver.advance(dynamics.rhs, state, clock[index, None], span, count, inputs)
+
+    with np.errstate(all="ignore"):
+        for index in range(len(times) - 1):
+            coarse = advance(index, step)
+            if index % every == 0 or not coarse.norm() <= 2 * size:
+                trial = min(step, float(times[index + 1] - times[index]))
+                while trial > shortest:
+                    fine = advance(index, trial / 2)
+                    allowed = _TOLERANCE * (fine - state).norm() + round_off * fine.norm()
+                    if (fine - coarse).norm() <= allowed < torch.inf:
+                        break
+                    coarse = fine
+                    step = trial = trial / 2
+                size = max(size, float(coarse.norm()))
+            if not coarse.isfinite().all():
+                break
+            state = coarse
+    if step <= shortest and state is coarse:
+        warnings.warn(
+            f"{_MAX_CHOSEN_SUBSTEPS} steps per interval do not resolve this function, which is "
+            "stiff or not smooth. Give more substeps, or solver='dopri5'.",
+            stacklevel=2,
+        )
+    return step
 
 
 def model_and_case(
@@ -95,7 +160,7 @@ def model_and_case(
     initial: Any,
     geometry: Geometry | None,
     solver: str,
-    substeps: int,
+    substeps: int | None,
     batched: bool,
 ) -> tuple[Model, Case, Tensor]:
     """Arrays and a function as the numerics take them, and the state to start from."""

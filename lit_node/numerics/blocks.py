@@ -1,8 +1,9 @@
-"""Many overlapping windows at once.
+"""Greedy DEIM for many overlapping windows at once.
 
-A window's modes, and the greedy algorithm's residuals, are combinations of its snapshots. They are
-worked out as coefficients, and only the search for a peak touches the snapshots themselves.
-Compressing the block first would be quicker still, but moves the points of the weakest modes.
+A window's modes, and the greedy algorithm's residuals, are linear combinations of its snapshots.
+Only their coefficients are worked out, and the snapshots themselves are touched only to find a
+residual's peak. Compressing the snapshots first would be quicker still, but it would move the
+points of the weakest modes.
 """
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from lit_node.numerics.pod import truncation
 
-# With more, LU factorisation finds the points sooner.
+# With more modes than this, one LU factorisation per window finds the points sooner.
 _MAX_MODES = 12
 
 
@@ -22,9 +23,10 @@ def block_points(
     energy: float | None,
     noise: float,
 ) -> list[tuple[Tensor, Tensor, int]] | None:
-    """Each window's greedy points, singular values and significant modes, of (time, dof).
+    """Each window's greedy points, singular values and number of significant modes.
 
-    None where a POD per window is needed for accuracy, or would be as quick.
+    The snapshots are (time, dof). The result is None if a POD per window is needed for accuracy,
+    or would be as quick.
     """
     gram = snapshots @ snapshots.T
     if not gram.isfinite().all():
@@ -43,7 +45,7 @@ def block_points(
 
 
 def _greedy(bases: Tensor, snapshots: Tensor) -> Tensor:
-    """For bases (window, snapshot, mode), which it uses up."""
+    """The points of bases given as coefficients (window, snapshot, mode), which it overwrites."""
     points = bases.new_empty(len(bases), bases.shape[2], dtype=torch.long)
     for mode in range(bases.shape[2]):
         residuals = (bases[..., mode] @ snapshots).abs_()

@@ -12,6 +12,9 @@ from lit_node.support.errors import require, require_at_least
 
 # Below this fraction of the largest singular value, float32 data holds only round-off.
 RESOLUTION = torch.finfo(torch.float32).eps
+# White noise gives singular values close to its norm per snapshot. The margin allows for noise
+# that is correlated in space, and for a norm that was estimated at a single state.
+_NOISE_MARGIN = 4
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ def truncation(
     values: Sequence[float], modes: int | None, energy: float | None, noise: float
 ) -> tuple[int, int]:
     """How many of these singular values to keep, and how many stand above round-off."""
-    floor = max(RESOLUTION * values[0], 4 * noise)
+    floor = max(RESOLUTION * values[0], _NOISE_MARGIN * noise)
     significant = sum(value > floor for value in values)
     if modes is None:
         modes = significant
@@ -38,11 +41,15 @@ def truncation(
 
 
 class SlidingPod:
-    """Holds one window of snapshots, and their Gram matrix in float64, as the window slides."""
+    """POD of a sliding window by the method of snapshots, in float64.
+
+    For snapshots X (time, dof), X X' = V S^2 V' gives the modes U = X' V S^-1. As the window
+    slides, only the new snapshots' rows of the Gram matrix X X' are computed.
+    """
 
     def __init__(self, window: int) -> None:
         require_at_least(1, window=window)
-        self.window, self.count, self._reckoned = window, 0, 0
+        self.window, self.count, self._in_gram = window, 0, 0
 
     def push(self, snapshot: Tensor) -> None:
         if self.count == 0:
@@ -53,19 +60,19 @@ class SlidingPod:
 
     @property
     def snapshots(self) -> Tensor:
-        """(snapshot, dof), in no particular order; fewer than the window until it fills."""
+        """The snapshots (time, dof) in no particular order. There are fewer until it fills."""
         return self._rows[: self.count]
 
     def gram(self) -> Tensor:
         rows = self.snapshots
-        held, first = len(rows), max(self._reckoned, self.count - self.window)
+        held, first = len(rows), max(self._in_gram, self.count - self.window)
         while first < self.count:
             start = first % self.window
             fresh = slice(start, min(start + self.count - first, self.window))
             products = rows[fresh] @ rows.T
             self._gram[fresh, :held], self._gram[:held, fresh] = products, products.T
             first += fresh.stop - fresh.start
-        self._reckoned = self.count
+        self._in_gram = self.count
         return self._gram[:held, :held]
 
     def pod(self, modes: int | None = None, energy: float | None = None, noise: float = 0) -> Pod:
@@ -88,7 +95,7 @@ class SlidingPod:
 
 
 def pod(snapshots: Tensor, modes: int | None = None, energy: float | None = None) -> Pod:
-    """Of all the snapshots (time, ...) at once."""
+    """The POD of all the snapshots (time, ...) at once."""
     window = SlidingPod(len(snapshots))
     for snapshot in snapshots:
         window.push(snapshot)

@@ -50,7 +50,10 @@ def select_points(basis: Tensor, method: Selection = "greedy", count: int | None
 
 
 def _greedy(basis: Tensor) -> Tensor:
-    # Each greedy residual is a column of Gaussian elimination, so the points are LU's pivots.
+    """DEIM: point k is the peak of |u_k - U (P'U)^-1 P'u_k|, for the earlier modes U and points P.
+
+    Each such residual is a column of Gaussian elimination, so the points are LU's pivots.
+    """
     swaps = torch.linalg.lu_factor_ex(basis)[1] - 1
     moved: dict[int, int] = {}
     for row, other in enumerate(swaps.tolist()):
@@ -59,6 +62,7 @@ def _greedy(basis: Tensor) -> Tensor:
 
 
 def _qdeim(basis: Tensor) -> Tensor:
+    """Q-DEIM: the points are the first column pivots of the factorisation U' P = Q R."""
     from scipy.linalg import qr
 
     order = qr(basis.T.cpu().numpy(), mode="r", pivoting=True, check_finite=False)[1]
@@ -66,7 +70,7 @@ def _qdeim(basis: Tensor) -> Tensor:
 
 
 def _oversample(basis: Tensor, points: Tensor, count: int) -> Tensor:
-    """Add, one at a time, the row that most raises det(B'B) of the sampled rows B."""
+    """Greedy D-optimal design: add the row that most raises det(B'B) of the sampled rows B."""
     whitened = torch.linalg.solve(basis[points], basis, left=False)
     leverage = whitened.square().sum(1)
     inverse = torch.eye(basis.shape[1]).to(basis)

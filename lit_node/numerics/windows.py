@@ -1,4 +1,4 @@
-"""Windowed DEIM (the DEIM paper, Eq. 19)."""
+"""Windowed DEIM (the DEIM paper, Eq. 19): a POD basis and points for each window."""
 
 from collections.abc import Iterable, Sized
 from dataclasses import dataclass
@@ -14,6 +14,9 @@ from lit_node.numerics.pod import Pod, SlidingPod
 from lit_node.numerics.points import Selection, select_points
 from lit_node.support.arrays import like, to_tensor
 from lit_node.support.errors import require, require_at_least
+
+# Treating windows in blocks pays once each snapshot belongs to this many of them.
+_LEAST_OVERLAP = 4
 
 
 @dataclass(frozen=True)
@@ -83,18 +86,18 @@ def windowed_deim(
 
     Args:
         snapshots: (time, dof), (time, *space, channel), or any iterable of snapshots.
-        window: Snapshots per window.
-        stride: Snapshots from one window's start to the next.
-        modes: POD modes per window. By default, those that stand above round-off.
+        window: The number of snapshots per window.
+        stride: The number of snapshots from one window's start to the next.
+        modes: The number of POD modes per window. By default, those that stand above round-off.
         energy: Keep instead the fewest modes that hold this fraction of the energy.
         method: "greedy" or "qdeim".
-        oversampling: Points to add beyond one per mode.
+        oversampling: The number of points to add beyond one per mode.
         noise: The norm of the error in one snapshot, if known; weaker modes are not significant.
     """
     settings = DeimSettings(window, stride, modes, energy, method, oversampling)
     if isinstance(snapshots, Sized):
         require_window_fits(window, len(snapshots))
-    overlap = method == "greedy" and not oversampling and 4 * stride <= window
+    overlap = method == "greedy" and not oversampling and _LEAST_OVERLAP * stride <= window
     if not (overlap and isinstance(snapshots, np.ndarray | Tensor) and snapshots.ndim > 1):
         return _one_by_one(snapshots, settings, noise)
     windows, length = [], window // stride * stride
