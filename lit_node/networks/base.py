@@ -30,8 +30,11 @@ class Network(nn.Module):
 
     settings: dict[str, Any]
     takes_inputs = True
-    # Under mixed precision. A rate that is the small rest of large terms needs all of float32.
+    # Whether mixed precision applies. A rate in which large terms nearly cancel needs float32.
     takes_half_precision = False
+    # Whether its training rate can be recorded as a CUDA graph. That needs a rate which draws no
+    # random numbers, and which depends on no Python value that changes during training.
+    takes_cuda_graph = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # A checkpoint stores these in place of a pickled object.
@@ -63,9 +66,9 @@ class Network(nn.Module):
         return None
 
     def dormant_rate(self) -> float:
-        """The fastest rate of any part that the training states do not wake."""
+        """The fastest rate of any part that is inactive on the training states, to set the step."""
         return 0.0
 
     def side_loss(self, sample: Sample, generator: Generator) -> Tensor | float:
-        """A term that training adds to the rmse loss."""
+        """A regularisation or auxiliary term, which training adds to the rmse loss."""
         return 0.0

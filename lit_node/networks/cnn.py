@@ -22,6 +22,7 @@ class ConvNetwork(Network):
 
     takes_inputs = False
     takes_half_precision = True
+    takes_cuda_graph = True
 
     def __init__(self, width: int = 32, depth: int = 4) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Fixed messages along a mesh's edges, and its long waves."""
+"""Linear finite-element operators on a mesh, and the lowest eigenvectors of its Laplacian."""
 
 import warnings
 
@@ -10,18 +10,23 @@ from torch import Tensor
 
 from lit_node.data.mesh import Mesh
 
+# Up to this size, a dense eigensolver is the quicker.
 _DENSE_VERTICES = 3000
+# Subspace iteration converges slowest at the end of its block, so the block has spare vectors.
+_SPARE_VECTORS, _ITERATIONS = 50, 3
+# The sparse solver is quickest on so few right-hand sides that they stay in the cache.
+_SOLVED_TOGETHER = 16
 
 
 def passed(operator: Tensor, values: Tensor) -> Tensor:
-    """Stacked operators on values (batch, vertex, channel): (operator, batch, vertex, channel)."""
+    """Apply stacked operators to (batch, vertex, channel). They become the first axis."""
     batch, size, channels = values.shape
     result = operator @ values.transpose(0, 1).reshape(size, -1)
     return result.reshape(-1, size, batch, channels).transpose(1, 2)
 
 
 def _hat_slopes(mesh: Mesh) -> Tensor:
-    """(triangle, corner, axis): the slope of the plane that is 1 at that corner, else 0."""
+    """The gradients of the linear shape functions, as (cell, corner, axis)."""
     corners = mesh.points[mesh.cells]
     if mesh.dimension < mesh.ndim:
         # On a surface, the slope is the one that lies within it.
@@ -47,7 +52,12 @@ def _to_torch(matrix: sparse.sparray) -> Tensor:
 
 
 def message_tables(mesh: Mesh) -> dict[str, Tensor]:
-    """`slopes` stacks the axes; `roughness` is the neighbours' mean minus one's own."""
+    """The operators that the graph pathway passes its messages with.
+
+    `slopes` is the gradient, with its axes stacked, and `gathering` its transpose, a weak
+    divergence. `roughness` is the graph Laplacian: the neighbours' mean minus a vertex's own value.
+    `cell` is the mean length of a vertex's edges, and `area` its quadrature weight.
+    """
     hats, per_area = (
         _hat_slopes(mesh),
         sparse.diags_array(1 / mesh.shares.clamp(min=1e-300).numpy()),
@@ -92,14 +102,20 @@ def long_waves(mesh: Mesh, pinned: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 def _ritz_pairs(matrix: sparse.sparray, count: int, shift: float) -> tuple[np.ndarray, np.ndarray]:
-    """Inverse iteration on a block. The last modes stay rough, which a filter can bear, and ARPACK
-    would take many times as long over them."""
+    """Shift-and-invert subspace iteration, with a Rayleigh-Ritz step.
+
+    The last modes stay inexact, which a smooth filter can bear. ARPACK would take many times as
+    long to converge them.
+    """
     shifted = (matrix + shift * sparse.eye_array(matrix.shape[0])).tocsc()
     factors = splu(shifted, "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})
-    vectors = np.random.default_rng(0).standard_normal((matrix.shape[0], count + 50))
-    for _ in range(3):
+    vectors = np.random.default_rng(0).standard_normal((matrix.shape[0], count + _SPARE_VECTORS))
+    for _ in range(_ITERATIONS):
         vectors = np.hstack(
-            [factors.solve(part) for part in np.array_split(vectors, 1 + count // 16, 1)]
+            [
+                factors.solve(part)
+                for part in np.array_split(vectors, 1 + count // _SOLVED_TOGETHER, 1)
+            ]
         )
         values, mixing = linalg.eigh(vectors.T @ (matrix @ vectors), vectors.T @ vectors)
         vectors = vectors @ mixing

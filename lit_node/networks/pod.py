@@ -12,18 +12,26 @@ from lit_node.networks.base import Network, Reduced, Sample
 from lit_node.numerics.pod import pod
 from lit_node.support.errors import require_at_least
 
+# The squared typical frequency is at most this many times the slowest channel's. Any stronger
+# damping would leave N to cancel it finely.
+_MAX_FREQUENCY_RATIO = 4
+# The smoothness penalty perturbs each state this many times, by noise whose norm is this share of
+# the leading mode's amplitude: about as far as a rollout strays before it is lost.
+_PERTURBATIONS, _PERTURBATION_SIZE = 4, 0.3
+
 
 class PodNetwork(Network):
     """da/dt = N(a, inputs) - damping a, for the coefficients a of the state's fluctuation.
 
-    N is a bounded MLP that is trained to vary as little as the data allows, so the damping brings
-    a state that leaves the data back. What the modes cannot hold fades where it is.
+    N is a bounded MLP. A penalty on its Jacobian makes it vary as little as the data allows, so
+    the damping brings back a state that leaves the data. The residual, which is the part of the
+    state that the modes cannot represent, decays in place.
 
     Args:
         modes: POD modes of the training split; fewer if the rest are round-off.
-        width: Of N's two hidden layers.
-        damping: Of the coefficients, as a share of the data's typical frequency.
-        fading: Of the rest of the state, likewise.
+        width: The width of N's two hidden layers.
+        damping: The coefficients' decay rate, as a share of the data's typical frequency.
+        fading: The residual's decay rate, in the same unit.
         smoothness: Weight of the penalty on N's response to noise.
     """
 
@@ -34,6 +42,8 @@ class PodNetwork(Network):
     rate_scale: Tensor
     input_mean: Tensor
     input_scale: Tensor
+
+    takes_cuda_graph = True
 
     def __init__(
         self,
@@ -82,14 +92,15 @@ class PodNetwork(Network):
         squares = fluctuations.square().reshape(-1, states.shape[-1]).mean(0)
         moving = profile.statistics.evolving.reshape(-1, states.shape[-1]).any(0) & (squares > 0)
         speeds, squares = self.rate_scale[moving].square(), squares[moving]
-        # Damping far above a slow channel's own pace would leave N to cancel it finely.
         self.frequency.copy_(
-            torch.minimum(speeds.mean() / squares.mean(), 4 * (speeds / squares).min()).sqrt()
+            torch.minimum(
+                speeds.mean() / squares.mean(), _MAX_FREQUENCY_RATIO * (speeds / squares).min()
+            ).sqrt()
         )
 
     def _forcing(self) -> Callable[[Tensor, Tensor | None], Tensor]:
         """N, as plain function calls, which for layers this small are much quicker than modules."""
-        # Weak modes count for little on the way in, so a disturbance in them upsets little.
+        # Weak modes are scaled down at the input, so that an error in them has little effect.
         weights = (self.sizes / self.sizes[0]).sqrt()
         inward, outward = weights / self.sizes[0], weights * self.sizes[0]
         linears: Any = list(self.forcing)[::2]
@@ -106,13 +117,13 @@ class PodNetwork(Network):
         return force
 
     def split(self, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The coefficients, and what the modes leave of the state."""
+        """The POD coefficients of a state, and its residual."""
         fluctuation = (state - self.centre).flatten(1)
         coefficients = fluctuation @ self.basis.T
         return coefficients, fluctuation.addmm(coefficients, self.basis, alpha=-1).view_as(state)
 
     def modal_rate(self, coefficients: Tensor, inputs: Tensor | None) -> Tensor:
-        """Of the flattened state, in typical frequencies."""
+        """The flattened state's rate within the modes, in units of the typical frequency."""
         return (self._forcing()(coefficients, inputs) - self.damping * coefficients) @ self.basis
 
     def forward(self, state: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
@@ -121,7 +132,7 @@ class PodNetwork(Network):
         return rate * (self.frequency / self.rate_scale)
 
     def reduced(self, state: Tensor, evolving: Tensor) -> Reduced | None:
-        """The coefficients, and the share of the rest that has not yet faded."""
+        """A system of the coefficients and one more number: the share of the residual left."""
         coefficients, rest = self.split(state)
         decay = rest.new_tensor([self.damping] * self.modes + [self.fading]) * -self.frequency
         force, pace = self._forcing(), self.frequency
@@ -140,9 +151,11 @@ class PodNetwork(Network):
         )
 
     def side_loss(self, sample: Sample, generator: torch.Generator) -> Tensor:
-        coefficients = ((sample()[0] - self.centre).flatten(1) @ self.basis.T).repeat(4, 1)
+        """Jacobian regularisation of N, estimated by finite random perturbations."""
+        coefficients = (sample()[0] - self.centre).flatten(1) @ self.basis.T
+        coefficients = coefficients.repeat(_PERTURBATIONS, 1)
         noise = torch.randn(coefficients.shape, generator=generator).to(coefficients)
-        noise = noise * (0.3 * self.sizes[0] / self.modes**0.5)
+        noise = noise * (_PERTURBATION_SIZE * self.sizes[0] / self.modes**0.5)
         force, usual = self._forcing(), self.input_mean.expand(len(noise), -1)
         response = force(coefficients + noise, usual) - force(coefficients, usual)
         return self.smoothness * response.norm() / noise.norm()

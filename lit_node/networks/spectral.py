@@ -14,6 +14,22 @@ from lit_node.support.errors import UserError, require, require_at_least
 
 # The features of this many points fit a CPU's cache, so a large state is worked in such pieces.
 _CACHED_POINTS = 2**14
+# With fewer pieces than this, splitting costs more than the cache saves.
+_MIN_PIECES = 4
+# The filters start as powers of |k| over this range, from strong smoothing to mild sharpening.
+_INITIAL_POWERS = (-1.5, 0.5)
+# Added to the channels' variances, so that whitening does not magnify a direction with none.
+_WHITENING_RIDGE = 1e-3
+# Waves beyond this share of the Nyquist wavenumber hold almost none of a resolved field's energy.
+_SHORT_WAVES = 0.7
+# The weights of L and of the stencil corrections are multiplied by these, which raises their
+# learning rates. Both must be fitted closely, because large terms of a rate often nearly cancel.
+_OPERATOR_GAIN, _STENCIL_GAIN = 4, 6
+# Shares of the L1 penalty. Stencil corrections only mend discretisation error, so they are cheap.
+# An L that makes short waves grow would blow a rollout up, so that is dear.
+_STENCIL_PENALTY, _GROWTH_PENALTY = 0.1, 40
+# The penalty grows by noise level x min(limit, this / snapshots), as a prior does beside the data.
+_NOISE_PENALTY, _NOISE_PENALTY_LIMIT = 4, 0.1
 
 
 class SpectralNetwork(Network):
@@ -30,7 +46,7 @@ class SpectralNetwork(Network):
         filters: How many filtered fields. By default, two more than twice the channels.
         hidden: Width of the pointwise MLP; 0 leaves it out.
         symmetric: Commute with rotations (in 1-D, with reflection). Channels must be scalars.
-        sparsity: Weight of the penalty that switches off the terms that the data does not need.
+        sparsity: Weight of the L1 penalty, which switches off terms that the data does not need.
     """
 
     input_mean: Tensor
@@ -44,6 +60,8 @@ class SpectralNetwork(Network):
     short_waves: Tensor
     domain: Tensor
 
+    takes_cuda_graph = True
+
     def __init__(
         self,
         filters: int | None = None,
@@ -55,7 +73,7 @@ class SpectralNetwork(Network):
         require_at_least(1, filters=filters)
         require_at_least(0, hidden=hidden, sparsity=sparsity)
         self.filters, self.hidden = filters, hidden
-        self.symmetric, self.sparsity, self.doubt = symmetric, sparsity, 0.0
+        self.symmetric, self.sparsity, self.noise_regularisation = symmetric, sparsity, 0.0
 
     def build(self, layout: Layout) -> None:
         grid, channels = layout.geometry, layout.channels
@@ -82,7 +100,7 @@ class SpectralNetwork(Network):
         scalars = known + channels + count
         features = scalars + grid.ndim * count
         shapes = torch.zeros(count, len(self.exponents))
-        shapes[:, 0] = torch.linspace(-1.5, 0.5, count) + 0.1 * torch.randn(count)
+        shapes[:, 0] = torch.linspace(*_INITIAL_POWERS, count) + 0.1 * torch.randn(count)
         self.filter_shapes = nn.Parameter(shapes)
         self.mixing = nn.Parameter(
             torch.eye(channels).repeat(count, 1)[:count] + 0.1 * torch.randn(count, channels)
@@ -115,17 +133,18 @@ class SpectralNetwork(Network):
         lines = [torch.fft.fftfreq(n) for n in self.sizes[:-1]]
         lines.append(torch.fft.rfftfreq(self.sizes[-1]))
         self.spectrum_shape = tuple(len(line) for line in lines)
-        # Per axis, 1 at the shortest wave that the grid holds.
+        # The wavenumber along each axis, as a share of the Nyquist wavenumber.
         phase = 2 * torch.stack(torch.meshgrid(*lines, indexing="ij")).flatten(1)
         steps = torch.tensor(grid.steps)
         wave = phase * (steps.abs().min() / steps)[:, None]
         length = wave.norm(dim=0)
-        # The mean passes as the longest wave does.
+        # The mean has k = 0 and no logarithm, so it is filtered as the longest wave is.
         log_length = length.clamp(min=float(length[length > 0].min())).log()
         position = 2 * (log_length - log_length.min()) / (log_length.max() - log_length.min()) - 1
         along = phase.square()
         across = along.sum(0) - along
-        bends = [torch.cos(order * position.clamp(-1, 1).acos()) for order in (2, 3)]
+        # A filter's logarithm is a power law, plus Chebyshev terms in log |k| and a roll-off.
+        chebyshev = [torch.cos(order * position.clamp(-1, 1).acos()) for order in (2, 3)]
         second, fourth = wave.square(), wave.square() * along
         if self.symmetric:
             roll_off = [along.sum(0), along.square().sum(0)]
@@ -134,12 +153,12 @@ class SpectralNetwork(Network):
             roll_off = [*along, *along.square()]
             operators = [*second, *fourth, second.sum(0).square()]
         tables = {
-            "exponents": torch.stack([log_length, *bends, *roll_off]),
+            "exponents": torch.stack([log_length, *chebyshev, *roll_off]),
             "stencils": torch.stack([along, across, along**2, along * across], 1),
-            # The shortest wave has no odd derivative.
+            # On the grid, the Nyquist wave has no odd derivative.
             "derivatives": wave * (phase.abs() < 1 - 1e-6),
             "operators": -torch.stack(operators),
-            "short_waves": (phase.abs().amax(0) > 0.7).nonzero()[:, 0],
+            "short_waves": (phase.abs().amax(0) > _SHORT_WAVES).nonzero()[:, 0],
         }
         for name, table in tables.items():
             self.register_buffer(name, table, persistent=False)
@@ -151,13 +170,14 @@ class SpectralNetwork(Network):
 
     def calibrate(self, states: Tensor, profile: Profile) -> None:
         # Any term can fit the noise of a few snapshots, so it must cost more to switch one on.
-        self.doubt = profile.noise_level * min(0.1, 4 / profile.snapshots)
+        scarcity = min(_NOISE_PENALTY_LIMIT, _NOISE_PENALTY / profile.snapshots)
+        self.noise_regularisation = profile.noise_level * scarcity
         self.input_mean.copy_(profile.conditions_mean[:-1])
         self.input_scale.copy_(profile.conditions_scale[:-1])
-        # Channels often move together, and the dynamics then hang on their small differences.
+        # ZCA whitening: when channels move together, the dynamics rest on their small differences.
         values = states.flatten(0, -2)
         variances, axes = torch.linalg.eigh(values.T @ values / len(values))
-        self.whitening.copy_(axes * (variances + 1e-3).rsqrt() @ axes.T)
+        self.whitening.copy_(axes * (variances + _WHITENING_RIDGE).rsqrt() @ axes.T)
         fields = (states @ self.whitening).movedim(-1, 1)
         power = self._spectrum(fields).abs().square().mean(0) * 2 / math.prod(self.sizes) ** 2
         self.power.copy_(power + 1e-14)
@@ -165,11 +185,12 @@ class SpectralNetwork(Network):
     def _symbols(self) -> Tensor:
         """What each input channel's spectrum is multiplied by: (field, channel, wave)."""
         filters = torch.exp(self.filter_shapes @ self.exponents)
-        # Bounded, since the data says little about the shortest waves.
-        corrections = 2 * torch.sigmoid(6 * self.stencil_weights @ self.stencils)
+        # Factors from 0 to 2 on the exact derivative, which can mimic a finite-difference stencil.
+        # They are bounded because the data says little about the shortest waves.
+        corrections = 2 * torch.sigmoid(_STENCIL_GAIN * self.stencil_weights @ self.stencils)
         stencils = self.derivatives[:, None] * corrections
         gradients = stencils * filters
-        # Unit variance on the training data lets a filter change shape at a steady size.
+        # Each filtered field has unit variance on the training data, whatever the filter's shape.
         power = self.mixing.square() @ self.power
         filters = filters * (filters.square() * power).sum(-1, keepdim=True).rsqrt()
         gradients = gradients * (gradients.square() * power).sum((0, 2))[:, None].rsqrt()
@@ -179,15 +200,14 @@ class SpectralNetwork(Network):
         return torch.cat([even + 0j, (gradients[:, :, None] * mixing).flatten(0, 1) * 1j])
 
     def _colouring(self) -> Tensor:
-        # The plain inverse makes a GPU wait for its error check.
+        """The inverse of the whitening. `inv` would make a GPU wait for its error check."""
         return torch.linalg.inv_ex(self.whitening)[0]
 
     def _operator(self) -> Tensor:
-        """L, on the channels as they are: (channel, channel, wave)."""
+        """The symbol of L, for channels that are not whitened: (channel, channel, wave)."""
         power = self._colouring().square().T @ self.power
         curvature = (self.operators[0].square() * power).sum(-1, keepdim=True).rsqrt()
-        # A rate is often the small rest of large terms, so these weights count for more.
-        return 4 * self.operator_weights @ self.operators * curvature
+        return _OPERATOR_GAIN * self.operator_weights @ self.operators * curvature
 
     def _quadratic_form(self) -> Tensor:
         channels, size = self.linear.shape
@@ -237,7 +257,7 @@ class SpectralNetwork(Network):
                 known = ((inputs - self.input_mean) / self.input_scale).to(values.dtype)
                 values = torch.cat([values, known[..., None].expand(-1, -1, values.shape[2])], 1)
             pieces = len(values) * values.shape[2] // _CACHED_POINTS if state.is_cpu else 0
-            if pieces < 4 or torch.is_grad_enabled():
+            if pieces < _MIN_PIECES or torch.is_grad_enabled():
                 rate = combined(values, filtered(spectrum, symbols))
             else:
                 groups = [values, *(filtered(spectrum, part) for part in symbols.chunk(pieces))]
@@ -251,12 +271,16 @@ class SpectralNetwork(Network):
         return self.bind()(state, time, inputs)
 
     def side_loss(self, sample: Sample, generator: torch.Generator) -> Tensor:
+        """A smoothed L1 penalty on the terms, and a penalty on any growth of short waves."""
         own = torch.eye(len(self.bias), dtype=torch.bool, device=self.bias.device)
         terms = [self.linear, self._quadratic_form(), self.output_weight, self.filter_shapes[:, 1:]]
-        terms += [0.1 * self.stencil_weights, 4 * self.operator_weights[~own]]
+        terms += [
+            _STENCIL_PENALTY * self.stencil_weights,
+            _OPERATOR_GAIN * self.operator_weights[~own],
+        ]
         sizes = torch.cat([term.flatten() for term in terms])
         # The data holds almost none of the shortest waves, so nothing else stops L feeding them.
         growth = (self.operator_weights[own] @ self.operators[:, self.short_waves]).relu().amax(1)
-        return (self.sparsity + self.doubt) * (
-            (sizes.square() + 1e-6).sqrt().sum() + 40 * growth.sum()
+        return (self.sparsity + self.noise_regularisation) * (
+            (sizes.square() + 1e-6).sqrt().sum() + _GROWTH_PENALTY * growth.sum()
         )

@@ -1,4 +1,4 @@
-"""Where scores and figures go."""
+"""The logger that writes metrics.csv, and the logging of figures to W&B."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -29,7 +29,7 @@ class MetricsFile(Logger):
         return 0
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        """config.yaml holds them."""
+        """Nothing to do, since config.yaml holds the settings."""
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
@@ -48,7 +48,7 @@ def log_figure(trainer: Trainer, key: str, file: Path) -> None:
 
 
 def logged_step(trainer: Trainer) -> int:
-    """The step that Lightning files this epoch's scores under; for a test, the one after."""
+    """The step under which Lightning logs this epoch's scores. A test comes one step later."""
     if trainer.testing:
         return RunFolder(Path(trainer.default_root_dir)).summary.get("steps", 0)
     return max(0, trainer.global_step - 1)

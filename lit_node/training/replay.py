@@ -1,4 +1,4 @@
-"""A replay pool: training that starts from the model's own drifted states."""
+"""A replay pool, in which training segments start from the model's own drifted states."""
 
 from typing import Any
 
@@ -10,15 +10,16 @@ from lit_node.support.errors import require
 from lit_node.support.ranks import all_rows, own_rows
 from lit_node.training.segments import Batch, Segments
 
-# In standard deviations of the data. A state this far off has nothing left to teach.
-_LOST = 1.5
+# In standard deviations of the data. Two unrelated states differ by 1.41 of them, so a rollout with
+# a larger RMS error no longer follows its trajectory, and has nothing left to teach.
+_DIVERGED = 1.5
 
 
 class ReplayPool:
     """Each slot carries one rollout on from step to step, so that short segments see long drift.
 
-    A slot restarts from the truth at random, at the end of its trajectory, or when it is lost.
-    Every rank holds the whole pool, so it is the same on any number of them.
+    A slot restarts from the truth at random, at the end of its trajectory, or when it has diverged.
+    Every rank holds the whole pool, so that training is the same on any number of ranks.
     """
 
     def __init__(self, size: int, reset: float, pull: float) -> None:
@@ -28,7 +29,7 @@ class ReplayPool:
         self.latents: Tensor | None = None
 
     def draw(self, fresh: Batch, segments: Segments, generator: np.random.Generator) -> Batch:
-        """A batch in which live slots replace fresh segments."""
+        """Pick a slot per sample. A slot whose rollout goes on replaces the fresh segment."""
         origins, snapshots = all_rows(fresh.origins).cpu().numpy(), fresh.times.shape[1]
         samples, device = len(origins), fresh.states.device
         self._slots = generator.choice(self.size, samples, replace=self.size < samples)
@@ -41,19 +42,21 @@ class ReplayPool:
         return Batch._make(part if part is None else part.to(device) for part in parts)
 
     def starts(self, truth: Tensor) -> Tensor:
+        """The drawn slots' drifted states, or the truth where a slot restarts."""
         if self.latents is None:
             self.latents = truth.new_zeros(self.size, *truth.shape[1:])
         self.latents = self.latents.to(truth)
         live = self._live.reshape(-1, *[1] * (truth.ndim - 1))
         return torch.where(live, self.latents[own_rows(self._slots)], truth)
 
-    def forgiven(self, drift: Tensor, intervals: int) -> Tensor:
-        """What may remain of each sample's drift after each interval."""
+    def allowed_drift(self, drift: Tensor, intervals: int) -> Tensor:
+        """The part of a start's error that the loss excuses after k intervals: (1 - pull)^k."""
         return torch.stack([drift * (1 - self.pull) ** (k + 1) for k in range(intervals)], 1)
 
     def store(self, batch: Batch, predicted: Tensor, truth: Tensor) -> None:
+        """Put the segments' last predicted states back in their slots."""
         assert self.latents is not None
-        near = all_rows((predicted - truth).flatten(1).square().mean(1).sqrt() < _LOST)
+        near = all_rows((predicted - truth).flatten(1).square().mean(1).sqrt() < _DIVERGED)
         origins = self._drawn + np.array([0, batch.times.shape[1] - 1])
         # A batch larger than the pool draws slots twice, and only one use can carry on.
         slots, rows = np.unique(self._slots, return_index=True)
