@@ -17,7 +17,7 @@ from lit_node.training.curriculum import STENCIL, Curriculum
 from lit_node.training.losses import Losses, central_rate
 from lit_node.training.memory import require_room, step_bytes
 from lit_node.training.method import Position, Settings, Task, Training
-from lit_node.training.optimizer import Soap, cosine_factor
+from lit_node.training.optimizer import Soap, adam, cosine_factor, skip_unless_finite
 from lit_node.training.replay import ReplayPool
 from lit_node.training.segments import Batch, Request, SegmentSampler
 from lit_node.training.step_size import measured_step
@@ -40,6 +40,7 @@ class GradientDescent(Training):
             settings.checkpointing,
             settings.adjoint,
             self.pool,
+            task.segments.interval_range,
         )
         self._requests: Iterator[Request] | None = None
         # Segments that cannot fit, in the memory or in the data, are refused before training.
@@ -57,9 +58,13 @@ class GradientDescent(Training):
 
     def start(self) -> None:
         super().start()
-        if self.settings.compiled:
-            on_gpu = self.device.type == "cuda"
-            self.losses.compile(dynamic=False, mode="reduce-overhead" if on_gpu else None)
+        self.task.segments.keep_on(self.device)
+        if self.device.type == "cuda":
+            self.losses.fused = self.settings.compiled
+            if self.dynamics.network.takes_cuda_graph or self.settings.compiled:
+                self.losses.record(self.solver)
+        elif self.settings.compiled:
+            self.losses.compile(dynamic=False)
 
     def start_epoch(self, position: Position) -> None:
         self._requests = None
@@ -116,7 +121,7 @@ class GradientDescent(Training):
         return self.dynamics.network.side_loss(sample, torch.Generator().manual_seed(seed))
 
     def optimizers(self, total_steps: float) -> Any:
-        kind = Soap if self.settings.optimizer == "soap" else torch.optim.Adam
+        kind = Soap if self.settings.optimizer == "soap" else adam
         optimizer = kind(self.dynamics.parameters(), lr=self.settings.learning_rate)
         if self.settings.schedule == "constant":
             return optimizer
@@ -131,9 +136,9 @@ class GradientDescent(Training):
 
     def before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         limit = self.settings.clip or math.inf
-        if not torch.nn.utils.clip_grad_norm_(self.dynamics.parameters(), limit).isfinite():
-            # A segment that blew up must not reach the weights.
-            optimizer.zero_grad()
+        norm = torch.nn.utils.clip_grad_norm_(self.dynamics.parameters(), limit)
+        # A segment that blew up must not reach the weights.
+        skip_unless_finite(optimizer, norm)
 
     def before_validation(self) -> None:
         if not self.settings.substeps:

@@ -44,6 +44,12 @@ class Segments(torch.utils.data.Dataset):
         # The states, times and inputs of all trajectories, end to end, once they are on a GPU.
         self._on_device: list[Any] = []
 
+    @property
+    def interval_range(self) -> tuple[float, float]:
+        """The shortest and the longest time between two snapshots."""
+        intervals = np.concatenate([np.diff(each.times) for each in self.trajectories])
+        return float(intervals.min()), float(intervals.max())
+
     def keep_on(self, device: torch.device) -> None:
         """Cut later batches from a copy on this GPU, if the split is small enough to hold."""
         self._on_device = []
