@@ -67,6 +67,11 @@ class Geometry:
         """The distance between neighbours when `count` points cover the domain evenly."""
         return float((self.volume / count) ** (1 / max(self.dimension, 1)))
 
+    def has_points(self, points: Tensor) -> bool:
+        """Whether these are its points, in order, apart from a shift and from rounding."""
+        own, other = self.points - self.points[0], points - points[0]
+        return torch.allclose(own, other, atol=1e-3 * float(own.norm(dim=1).max()), rtol=0)
+
     def usable(self, channels: int) -> Tensor:
         """Which (point, channel) pairs may hold a sensor."""
         return self.mask.repeat_interleave(channels)

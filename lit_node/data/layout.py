@@ -6,22 +6,37 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import torch
-
+from lit_node.data.clock import Clock
 from lit_node.data.geometry import Geometry, Grid
 from lit_node.data.mesh import Mesh
 from lit_node.data.original import Original
+from lit_node.data.sphere import SphericalGrid
 from lit_node.support.errors import require
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The geometry, the channels' names, the known inputs' names, and units by name."""
+    """The geometry, the channels' names, the known inputs' names, and units by name.
+
+    `calendar` goes with `units["time"]`. `given` names the channels that the data supplies and a
+    model is not asked to predict: static fields, and forcing fields.
+    """
 
     geometry: Geometry
     names: tuple[str, ...]
     input_names: tuple[str, ...] = ()
     units: dict[str, str] = field(default_factory=dict)
+    calendar: str | None = None
+    given: tuple[str, ...] = ()
+
+    @property
+    def clock(self) -> Clock:
+        return Clock(self.units.get("time"), self.calendar)
+
+    def with_clock(self, clock: Clock) -> Layout:
+        units = {name: unit for name, unit in self.units.items() if name != "time"}
+        units |= {"time": clock.units} if clock.units else {}
+        return replace(self, units=units, calendar=clock.calendar)
 
     @property
     def channels(self) -> int:
@@ -58,10 +73,9 @@ class Layout:
             f"{theirs} has the inputs {list(other.input_names)}, but {mine} takes "
             f"{list(self.input_names)}. Give data with the same inputs.",
         )
-        first, second = (g.points - g.points[0] for g in (self.geometry, other.geometry))
         require(
             self.geometry.axis_names == other.geometry.axis_names
-            and torch.allclose(first, second, atol=1e-3 * float(first.norm(dim=1).max()), rtol=0),
+            and self.geometry.has_points(other.geometry.points),
             f"{theirs} has other coordinates than {mine} (axes {list(other.geometry.axis_names)} "
             f"against {list(self.geometry.axis_names)}). Give data on the same grid.",
         )
@@ -77,6 +91,7 @@ class Layout:
         settings = dict(stored["geometry"])
         original = settings.pop("original", None)
         kind = Grid if "axes" in settings else Mesh if "cells" in settings else Geometry
+        kind = SphericalGrid if "angles" in settings else kind
         geometry = kind(**settings)
         geometry.original = original and Original.from_dict(original)
         return Layout(**{**stored, "geometry": geometry})

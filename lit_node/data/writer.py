@@ -17,6 +17,7 @@ from torch import Tensor
 from lit_node.data.geometry import Grid
 from lit_node.data.layout import Layout
 from lit_node.data.mesh import Mesh
+from lit_node.data.sphere import SphericalGrid
 from lit_node.data.trajectory import Trajectory
 from lit_node.data.ugrid import write_mesh
 from lit_node.support.errors import require
@@ -45,20 +46,24 @@ def creating(
             file.createVariable("trajectory", str, ("trajectory",))[:] = np.array(series, object)
         dims = (*file.dimensions, "time")
         _write_axis(file, "time", times)
+        file["time"].setncatts(layout.clock.attributes)
         geometry, marks = layout.geometry, {}
         if isinstance(geometry, Mesh):
             dims += write_mesh(file, geometry)
             marks = {"mesh": "mesh", "location": "node"}
         elif isinstance(geometry, Grid):
-            dims += geometry.axis_names
+            dims += tuple(geometry.axes)
             for name, axis in geometry.axes.items():
                 _write_axis(file, name, axis.numpy())
                 file[name].periodic = int(name in geometry.periodic)
+        if isinstance(geometry, SphericalGrid):
+            marks = _write_angles(file, geometry)
         for name in layout.names:
             _create(file, name, dtype, dims).setncatts(marks)
         for name, unit in layout.units.items():
-            if name not in layout.input_names:
-                file[_key(name) if name in layout.names else name].units = unit
+            key = _key(name) if name in layout.names else name
+            if key in file.variables:
+                file[key].units = unit
         yield file
 
 
@@ -79,6 +84,15 @@ def _create(file: netCDF4.Dataset, name: str, dtype: Any, dims: Sequence[str]) -
 def _write_axis(file: netCDF4.Dataset, name: str, values: np.ndarray) -> None:
     file.createDimension(name, len(values))
     file.createVariable(name, "f8", (name,))[:] = values
+
+
+def _write_angles(file: netCDF4.Dataset, grid: SphericalGrid) -> dict[str, str]:
+    """Returns the attributes of a field on the grid."""
+    for index, (name, unit) in enumerate(zip(grid.angles, ("north", "east"), strict=True)):
+        if grid.curved is not None:
+            file.createVariable(name, "f8", tuple(grid.axes))[:] = grid.curved[index].numpy()
+        file[name].units = f"degrees_{unit}"
+    return {} if grid.curved is None else {"coordinates": " ".join(grid.angles)}
 
 
 def write_states(
