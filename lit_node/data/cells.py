@@ -10,6 +10,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lit_node.support.errors import require
+
 Location = Literal["node", "cell"]
 # VTK's numbers for its cell types.
 LINE, TRIANGLE, POLYGON, QUAD, TETRA, HEXAHEDRON, WEDGE, PYRAMID = 3, 5, 7, 9, 10, 12, 13, 14
@@ -50,7 +52,7 @@ class Cells:
         """From a row of nodes for each polygon, or each solid. Negative numbers pad short rows."""
         corners = np.asarray(corners, np.int64)
         sizes = (corners >= 0).sum(1)
-        known, other = (_SOLID, 0) if solid else (_FLAT, POLYGON)
+        known, other = (_SOLID, -1) if solid else (_FLAT, POLYGON)
         types = np.array([known.get(n, other) for n in range(corners.shape[1] + 1)])[sizes]
         return Cells(in_space(points), types, sizes, corners[corners >= 0])
 
@@ -71,6 +73,23 @@ class Cells:
 
     def count(self, location: Location) -> int:
         return len(self.points if location == "node" else self.types)
+
+    def require_whole(self, source: str) -> None:
+        """VTK would crash on cells that do not hold together."""
+        require(
+            len(self.types) and self.types.min() >= 0 and self.sizes.sum() == len(self.nodes) > 0,
+            f"{source} has no cells, or cells of no known kind. Check its connectivity.",
+        )
+        for nodes in (self.nodes, self.face_nodes):
+            require(
+                nodes.min(initial=0) >= 0 and nodes.max(initial=0) < len(self.points),
+                f"The cells of {source} name points that it does not have. Check their numbering.",
+            )
+        require(np.isfinite(self.points).all(), f"{source} has missing coordinates. Fill them in.")
+
+    @property
+    def dimension(self) -> int:
+        return int(self.dimensions.max())
 
     @cached_property
     def owners(self) -> np.ndarray:
@@ -141,6 +160,10 @@ class Lattice:
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {"x": self.x, "y": self.y, "z": self.z}
+
+    @property
+    def dimension(self) -> int:
+        return sum(len(line) > 1 for line in self.arrays().values())
 
     def shape(self, location: Location) -> list[int]:
         return [max(1, len(line) - (location == "cell")) for line in self.arrays().values()]

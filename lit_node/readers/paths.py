@@ -4,7 +4,7 @@ import glob
 import re
 from pathlib import Path
 
-from lit_node.readers.formats import INDEXES, SUFFIXES, kind_of_folder
+from lit_node.readers.formats import INDEXES, SUFFIXES, kind_of_folder, suffix_of
 from lit_node.support.errors import require
 
 
@@ -24,11 +24,13 @@ def _in_folder(folder: Path) -> list[Path]:
     # Spreadsheets leave ~$ files beside the open ones.
     files = [each for each in folder.iterdir() if not each.name.startswith((".", "~$"))]
     known = {suffix for suffixes in SUFFIXES.values() for suffix in suffixes}
-    suffixes = {each.suffix.lower() for each in files} & known
-    suffixes = suffixes & INDEXES or suffixes
+    suffixes = {suffix_of(each) for each in files} & known
+    suffixes = next(filter(None, map(suffixes.intersection, INDEXES)), suffixes)
+    if not suffixes and (cases := [each for each in files if kind_of_folder(each)]):
+        return cases
     require(
         len(suffixes) == 1,
         f"{folder} must hold data files of one kind, and has {sorted(suffixes) or 'none'}. "
         f"Give a pattern such as '{folder}/*.csv'.",
     )
-    return [each for each in files if each.suffix.lower() in suffixes]
+    return [each for each in files if suffix_of(each) in suffixes]

@@ -1,0 +1,161 @@
+"""Meshes among a file's arrays: by the UGRID conventions, or by the names `points` and `cells`."""
+
+from collections.abc import Collection, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import sparse
+
+from lit_node.data.cells import Cells, Location
+from lit_node.data.geometry import Geometry
+from lit_node.data.placement import place
+from lit_node.data.ugrid import CONNECTIVITIES, OWN, restore_mesh
+from lit_node.readers.notes import left_out, note
+from lit_node.readers.stores import LazyArray, values, variable
+from lit_node.support.errors import require
+
+BOTH_LOCATIONS = (
+    "Some variables lie on nodes and some on cells, so the state has both kinds of point. "
+    "Each variable is exact at its own, and interpolated at the others."
+)
+_POINTS = ("points", "nodes", "vertices", "coordinates", "coords", "mesh_pos")
+_CELLS = ("cells", "triangles", "elements", "connectivity", "faces", "quads", "tetrahedra")
+
+
+def from_ugrid(
+    dataset: xr.Dataset, path: Path, wanted: Collection[str] | None
+) -> tuple[xr.Dataset, Geometry | None]:
+    """The data set with its fields along the points of its mesh, or as it was if it has none.
+
+    The units of the coordinates stay in the data set, on variables named after the mesh's axes.
+    """
+    meshes = dataset.reset_coords().filter_by_attrs(cf_role="mesh_topology")
+    if not meshes.data_vars:
+        return dataset, None
+    name = max(meshes, key=lambda each: _rank(dataset, str(each), wanted))
+    left_out([str(each) for each in meshes if each != name], "the file's other meshes")
+    marks = meshes[name].attrs
+    axes = marks.get("node_coordinates", "").split()
+    dimension = int(marks.get("topology_dimension", len(axes)))
+    role = CONNECTIVITIES.get(dimension, "face_node_connectivity")
+    require(
+        0 < len(axes) <= 3 and all(each in dataset.variables for each in (*axes, marks.get(role))),
+        f"The mesh of {path} lacks its node_coordinates or its {role}. Add them.",
+    )
+    table, node_dim = dataset[marks[role]], str(dataset[axes[0]].dims[0])
+    cell_dim = marks.get(role.replace("node_connectivity", "dimension"), table.dims[0])
+    points = np.stack([dataset[axis] for axis in axes], 1)
+    corners = np.nan_to_num(table.transpose(cell_dim, ...).to_numpy(), nan=-1).astype(np.int64)
+    cells = Cells.of(points, corners - int(table.attrs.get("start_index", 0)), dimension == 3)
+    cells.require_whole(str(path))
+    units = [{"units": dataset[a].units} if "units" in dataset[a].attrs else {} for a in axes]
+    named = {each for text in marks.values() if isinstance(text, str) for each in text.split()}
+    structure = [str(key) for key in dataset.variables if key in named or str(key).startswith(OWN)]
+    rest = dataset.drop_vars([*structure, *meshes], errors="ignore")
+    geometry: Geometry
+    if "lit_node_format" in dataset.attrs:
+        geometry = restore_mesh(dataset, points, corners, axes)
+        units_by_axis = dict(zip(axes, units, strict=True))
+    else:
+        elsewhere = [
+            str(key)
+            for key, each in rest.data_vars.items()
+            if each.attrs.get("mesh", name) != name
+            or (
+                each.ndim > 1 and not {node_dim, cell_dim} & set(each.dims) and "mesh" in each.attrs
+            )
+        ]
+        left_out(elsewhere, "not stored on the cells or the nodes of the mesh that is read")
+        dims: dict[Location, str] = {"node": node_dim, "cell": cell_dim}
+        rest, geometry = on_points(rest.drop_vars(elsewhere), cells, dims, wanted)
+        units_by_axis = dict(zip("xyz", units, strict=False))
+    stubs = {axis: ((), 0, units_by_axis.get(axis, {})) for axis in geometry.axis_names}
+    return rest.assign_coords({k: v for k, v in stubs.items() if k not in rest.dims}), geometry
+
+
+def _rank(dataset: xr.Dataset, mesh: str, wanted: Collection[str] | None) -> tuple[bool, int]:
+    holds = any(dataset[key].attrs.get("mesh") == mesh for key in wanted or () if key in dataset)
+    return holds, int(dataset[mesh].attrs.get("topology_dimension", 0))
+
+
+def cells_among(arrays: dict[str, Any], path: Path) -> Cells | None:
+    """Takes the points and cells out of `arrays`, if it has both."""
+    keys = [next((key for key in names if key in arrays), None) for names in (_POINTS, _CELLS)]
+    if None in keys:
+        return None
+    points, corners = (values(arrays.pop(str(key))) for key in keys)
+    require(
+        points.ndim == corners.ndim == 2 and points.shape[1] <= 3 and corners.size,
+        f"{keys} of {path} must have a row per point and cell.",
+    )
+    # MATLAB counts from 1.
+    corners = corners - 1 if corners.min() >= 0 and corners.max() == len(points) else corners
+    solid = corners.shape[1] > 3 and np.count_nonzero(np.ptp(points, axis=0)) == 3
+    cells = Cells.of(points, corners, solid and keys[1] not in ("faces", "quads"))
+    cells.require_whole(str(path))
+    return cells
+
+
+def by_location(
+    arrays: Mapping[str, Any], cells: Cells, wanted: Collection[str] | None
+) -> dict[Location, list[str]]:
+    """The fields on the nodes and on the cells: the largest, and those that are shaped like it."""
+    found: dict[str, tuple[Location, list[int]]] = {}
+    locations: tuple[Location, ...] = ("cell", "node")
+    for key, array in arrays.items():
+        for location in locations:
+            if cells.count(location) in (sizes := list(array.shape)) and key in (wanted or arrays):
+                sizes.remove(cells.count(location))
+                found[key] = location, sizes
+    most = max((sizes for _, sizes in found.values()), key=np.prod, default=None)
+    groups: dict[Location, list[str]] = {}
+    for key, (location, sizes) in found.items():
+        if wanted or sizes == most:
+            groups.setdefault(location, []).append(key)
+    return groups
+
+
+def on_points(
+    dataset: xr.Dataset, cells: Cells, dims: Mapping[Location, str], wanted: Collection[str] | None
+) -> tuple[xr.Dataset, Geometry]:
+    """The data set with its fields along the dimension `node`, which counts the state's points."""
+    placed = {
+        str(key): location
+        for key, each in dataset.data_vars.items()
+        for location, dim in dims.items()
+        if dim in each.dims and each.dtype.kind in "fiu"
+    }
+    fields = [key for key in wanted or () if key in placed]
+    fields = fields or [key for key in placed if dataset[key].ndim > 1] or list(placed)
+    locations = sorted({placed[key] for key in fields}) or ["node"]
+    placement = place(cells, locations)
+    if len(locations) > 1:
+        note(BOTH_LOCATIONS)
+    left_out([key for key in placed if placed[key] not in locations], "not where the states lie")
+    moved = {
+        key: _gathered(dataset[key].variable, dims[location], placement.gather[location])
+        for key, location in placed.items()
+        if location in locations
+    }
+    geometry = placement.with_variables({key: (placed[key], [key]) for key in fields})
+    return dataset.drop_dims(list(dims.values()), errors="ignore").assign(moved), geometry
+
+
+def _gathered(field: xr.Variable, dim: str, gather: sparse.csr_array) -> xr.Variable:
+    others = [each for each in field.dims if each != dim]
+    shape = (*(field.sizes[each] for each in others), gather.shape[0])
+    dtype = np.float32 if field.dtype.str[1:] == "f4" else np.float64
+    array = LazyArray(shape, dtype, partial(_read, field, dim, gather, dtype))
+    moved = variable([*others, "node"], array)
+    moved.attrs = field.attrs
+    return moved
+
+
+def _read(field: xr.Variable, dim: str, gather: sparse.csr_array, dtype: Any, key: Any) -> Any:
+    others = dict(zip((each for each in field.dims if each != dim), key, strict=False))
+    block = field.isel(others).load().transpose(..., dim).to_numpy()
+    rows = block.reshape(-1, block.shape[-1]) @ gather.T
+    return rows.reshape(*block.shape[:-1], gather.shape[0])[..., key[-1]].astype(dtype)
