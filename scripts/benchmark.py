@@ -33,17 +33,19 @@ def main(
     folder: Path = Path("runs/benchmark"),
     device: str = "cpu",
     tune: bool = False,
+    sample: bool = False,
 ) -> None:
     """
     Args:
         rows: Of fno, fit, solver, step, gnn, cnn, deim, nudging, sweep and start. Default: all.
         folder: For the results, and the models that some rows need; those are trained once.
-        device: Of the gnn and cnn rows.
+        device: With cuda, the gnn and cnn rows time whole steps under a100.yaml.
         tune: Search the FNO's settings again.
+        sample: Time the GNN on the coarse sample, which needs no DOLFINx.
     """
     require(set(rows or ()) <= set(ROWS), f"Choose rows from {list(ROWS)}.")
     tune_process()
-    bench, results = Bench(folder, device, tune), []
+    bench, results = Bench(folder, device, tune, sample), []
     for name in rows or ROWS:
         found = [row.cells() for row in ROWS[name](bench)]
         write_table(folder / f"{name}.csv", found)

@@ -55,6 +55,12 @@ class Bench:
     folder: Path
     device: str
     tune: bool
+    sample: bool = False
+
+    @property
+    def step_flow(self) -> list[str]:
+        """The options that choose the step flow's data."""
+        return ["--data.simulator=lit_node.simulators.StepSample"] if self.sample else []
 
     def trained(self, config: str) -> Path:
         """The run folder of a shipped config, which is trained on first use."""
@@ -73,9 +79,13 @@ def seconds(work: Callable[[], Any]) -> float:
     time.sleep(_SETTLING_SECONDS)
     start = time.perf_counter()
     work()
+    synchronise()
+    return time.perf_counter() - start
+
+
+def synchronise() -> None:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
-    return time.perf_counter() - start
 
 
 def in_turn(*works: Callable[[], Any], repeats: int = 5, warm_up: int = 1) -> np.ndarray:
