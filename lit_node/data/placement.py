@@ -192,7 +192,8 @@ def _as_line(placement: Placement) -> Placement:
     order = line.argsort(kind="stable")
     require(
         np.diff(line[order]).all(),
-        "The mesh has two different values at one place on its line. Save a continuous field.",
+        "The mesh has two values at one place on its line. Save a continuous field, or choose "
+        "`variables` that all lie on the nodes or all on the cells.",
     )
     grid = Grid({placement.geometry.axis_names[0]: line[order]})
     return placement.onto(grid, order, order.argsort())

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyvista
+from vtkmodules.vtkCommonCore import vtkOutputWindow, vtkStringOutputWindow
 
 from lit_node.data.cells import Cells, Lattice, Location
 from lit_node.readers.meshes.frames import Frame, Key, Run, as_time, joined
@@ -24,20 +25,24 @@ _EXODUS_PIECE = re.compile(r"(.*)\.(\d+)\.\d+")
 @contextmanager
 def checked(path: Path) -> Iterator[None]:
     """VTK prints its errors and carries on with what it has. This raises them instead."""
-    failure = None
-    with pyvista.vtk_verbosity("off"), pyvista.VtkErrorCatcher(send_to_logging=False) as caught:
-        try:
+    usual, log, failure = vtkOutputWindow.GetInstance(), vtkStringOutputWindow(), None
+    vtkOutputWindow.SetInstance(log)
+    try:
+        with pyvista.vtk_verbosity("off"):
             yield
-        except UserError as error:
-            failure = error
-        except (OSError, ValueError, RuntimeError, TypeError) as error:
-            raise UserError(_damaged(path, str(error))) from error
-    # The legacy reader only warns of a file that ends too soon.
-    faults = [each for each in caught.warning_events if re.search("(?i)error|EOF", each.alert)]
-    for event in [*caught.error_events, *faults]:
-        raise UserError(_damaged(path, event.alert))
-    if failure:
+    except (OSError, ValueError, RuntimeError, TypeError) as error:
+        failure = error
+    finally:
+        vtkOutputWindow.SetInstance(usual)
+    # Warnings count if they speak of an error: a legacy file that ends too soon gives no more.
+    for message in re.split(r"(?m)^(?=ERROR:|(?:Generic )?Warning:)", log.GetOutput()):
+        heading, _, text = message.partition("\n")
+        if heading.startswith("ERROR") or re.search(r"\b(Error|EOF)\b", text):
+            raise UserError(_damaged(path, re.sub(r"^\w+ \(\w+\): ", "", text))) from failure
+    if isinstance(failure, UserError):
         raise failure
+    if failure:
+        raise UserError(_damaged(path, str(failure))) from failure
 
 
 def _damaged(path: Path, cause: str) -> str:
