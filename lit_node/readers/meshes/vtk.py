@@ -19,6 +19,7 @@ from lit_node.support.errors import UserError, require
 
 # In vtkGhostType: a cell that another rank owns, and a cell that is blanked out.
 _DUPLICATE, _HIDDEN = 1, 32
+_HEADER_BYTES = 512
 _EXODUS_PIECE = re.compile(r"(.*)\.(\d+)\.\d+")
 
 
@@ -61,9 +62,15 @@ def reader_for(path: Path) -> Any:
         reader.UpdateInformation()
         return reader
     with path.open("rb") as file:
-        legacy = file.read(5) == b"# vtk"
+        head = file.read(_HEADER_BYTES)
+    legacy = head.startswith(b"# vtk")
     suffix = ".vtk" if legacy else {".xmf": ".xdmf", ".encas": ".case"}.get(path.suffix.lower())
-    return pyvista.get_reader(path, force_ext=suffix).reader
+    reader = pyvista.get_reader(path, force_ext=suffix).reader
+    if legacy and re.search(rb"(?im)^ASCII\s*$", head):
+        # VTK misses that a file is cut short, and returns stray memory, unless a line end follows.
+        reader.SetInputString(path.read_bytes() + b"\n")
+        reader.ReadFromInputStringOn()
+    return reader
 
 
 def times_of(reader: Any) -> list[float] | None:
@@ -75,7 +82,7 @@ def read_frame(path: Path) -> Frame:
     with checked(path):
         reader = reader_for(path)
         reader.Update()
-        return frame_of(reader, str(path))
+    return frame_of(reader, str(path))
 
 
 def frame_of(reader: Any, source: str) -> Frame:
@@ -97,7 +104,7 @@ def open_series(path: Path) -> Run:
 def frame_at(reader: Any, path: Path, time: float) -> Frame:
     with checked(path):
         reader.UpdateTimeStep(time)
-        return frame_of(reader, f"{path} at t = {time:g}")
+    return frame_of(reader, f"{path} at t = {time:g}")
 
 
 def open_exodus(path: Path) -> Run:
@@ -125,19 +132,19 @@ def open_exodus(path: Path) -> Run:
 
     def load(step: int) -> Frame:
         source, pieces = f"{path} at step {step + 1}", []
-        with checked(path):
-            for reader in readers:
+        for reader in readers:
+            with checked(path):
                 reader.SetTimeStep(step)
                 reader.Update()
-                for name, block in _blocks(pyvista.wrap(reader.GetOutput())["Element Blocks"], ""):
-                    # Each global variable comes with its whole history.
-                    histories = _arrays(block.GetFieldData())
-                    numbers = {
-                        key: float(each[step, 0])
-                        for key, each in histories.items()
-                        if each.shape == (len(times or ()), 1) and each.dtype.kind == "f"
-                    }
-                    pieces.append(replace(_piece(name, block), numbers=numbers))
+            for name, block in _blocks(pyvista.wrap(reader.GetOutput())["Element Blocks"], ""):
+                # Each global variable comes with its whole history.
+                histories = _arrays(block.GetFieldData())
+                numbers = {
+                    key: float(each[step, 0])
+                    for key, each in histories.items()
+                    if each.shape == (len(times or ()), 1) and each.dtype.kind == "f"
+                }
+                pieces.append(replace(_piece(name, block), numbers=numbers))
         return joined(source, pieces)
 
     frames: list[Callable[[], Frame]] = [partial(load, step) for step in range(len(times or ()))]
