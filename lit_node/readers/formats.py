@@ -19,7 +19,18 @@ INDEXES = (
 )
 _VTK = (".vtu", ".vtp", ".vti", ".vtr", ".vts", ".vtk", ".vtkhdf")
 SUFFIXES = {
-    "tables": (".csv", ".tsv", ".txt", ".dat", ".xlsx"),
+    "tables": (
+        ".csv",
+        ".tsv",
+        ".txt",
+        ".dat",
+        ".xlsx",
+        ".xls",
+        ".ods",
+        ".parquet",
+        ".feather",
+        ".vec",
+    ),
     "gridded": (".nc", ".nc4", ".cdf", ".zarr"),
     "arrays": (".npy", ".npz", ".mat", ".h5", ".hdf5", ".hdf"),
     "meshes": (*(suffix for each in INDEXES for suffix in each), *_VTK, *EXODUS),

@@ -5,7 +5,11 @@ import re
 from pathlib import Path
 
 from lit_node.readers.formats import INDEXES, SUFFIXES, kind_of_folder, suffix_of
+from lit_node.readers.notes import note, some
 from lit_node.support.errors import require
+
+_ABOUT_THE_DATA = re.compile(r"(read_?me|licen[cs]e)(\.\w+)?$", re.IGNORECASE)
+_NO_DATA = {".png", ".jpg", ".tif", ".tiff", ".pdf", ".md", ".py", ".m", ".json", ".yaml"}
 
 
 def find_files(path: Path) -> list[Path]:
@@ -23,14 +27,25 @@ def find_files(path: Path) -> list[Path]:
 def _in_folder(folder: Path) -> list[Path]:
     # Spreadsheets leave ~$ files beside the open ones.
     files = [each for each in folder.iterdir() if not each.name.startswith((".", "~$"))]
+    files = [each for each in files if not _ABOUT_THE_DATA.match(each.name)]
     known = {suffix for suffixes in SUFFIXES.values() for suffix in suffixes}
     suffixes = {suffix_of(each) for each in files} & known
     suffixes = next(filter(None, map(suffixes.intersection, INDEXES)), suffixes)
     if not suffixes and (cases := [each for each in files if kind_of_folder(each)]):
         return cases
+    # Loggers give text any suffix, or none.
+    suffixes = suffixes or {suffix_of(each) for each in files if each.is_file()} - _NO_DATA
     require(
         len(suffixes) == 1,
         f"{folder} must hold data files of one kind, and has {sorted(suffixes) or 'none'}. "
         f"Give a pattern such as '{folder}/*.csv'.",
     )
-    return [each for each in files if suffix_of(each) in suffixes]
+    found = [
+        each
+        for each in files
+        if suffix_of(each) in suffixes and (each.is_file() or kind_of_folder(each))
+    ]
+    others = {suffix_of(each) for each in files if each.is_file()} - suffixes - _NO_DATA
+    if others and suffixes <= {*SUFFIXES["tables"]}:
+        note(f"Left out the files that end in {some(sorted(others))}, beside the tables.")
+    return found
