@@ -94,8 +94,8 @@ class Claim:
 def _vortex_claims() -> Iterator[tuple[str, str, Callable[[Results], Any], str]]:
     unseen = ("asymmetric", "vertical")
     yield (
-        "Points collapse as error grows",
-        "Spearman of `collapse` and error, three cases",
+        "The DEIM points collapse as the error grows",
+        "Spearman correlation of `collapse` with the error, over three cases",
         lambda r: r["collapse"],
         "> 0.5",
     )
@@ -112,13 +112,13 @@ def _vortex_claims() -> Iterator[tuple[str, str, Callable[[Results], Any], str]]
         "> 0.7",
     )
     yield (
-        "KDE enrichment does",
+        "KDE enrichment helps",
         "Error over that of DEIM alone",
         lambda r: r.ratio("deim_kde", "deim", "enrichment"),
         "< 0.7",
     )
     yield (
-        "It also rescues unseen flows",
+        "DEIM+KDE also rescues unseen flows",
         "Error over the free one: asymmetric; vertical",
         lambda r: [r.ratio("deim_kde", "none", "enrichment", c) for c in unseen],
         "< 0.5",
@@ -136,7 +136,7 @@ def _vortex_claims() -> Iterator[tuple[str, str, Callable[[Results], Any], str]]
         "< 1",
     )
     yield (
-        "Until they saturate",
+        "The benefit of more sensors saturates",
         "Drop in error at the last doubling over that at the first",
         lambda r: np.divide(*np.diff(r.errors("budget", "budget"))[[-1, 0]]),
         "< 0.5",
@@ -161,7 +161,7 @@ def _vortex_claims() -> Iterator[tuple[str, str, Callable[[Results], Any], str]]
     )
     yield (
         "Repeated runs hardly differ",
-        "Deviation over mean of the late error",
+        "Standard deviation of the late error over its mean",
         lambda r: r["spread"],
         "< 0.05",
     )
@@ -170,11 +170,16 @@ def _vortex_claims() -> Iterator[tuple[str, str, Callable[[Results], Any], str]]
 def _step_claims() -> Iterator[tuple[str, str, Callable[[Results], Any], str]]:
     yield (
         "The truth's points lie behind the step",
-        "Share of late points before it",
+        "Share of late points before the step",
         lambda r: r["true_inlet"],
         "< 0.1",
     )
-    yield "The model's collapse to the inlet", "The same share", lambda r: r["inlet"], "> 0.5"
+    yield (
+        "The model's points collapse to the inlet",
+        "Share of late points before the step",
+        lambda r: r["inlet"],
+        "> 0.5",
+    )
     yield (
         "Every policy beats the free rollout",
         "Worst error over the free one",
@@ -217,7 +222,7 @@ def _step_claims() -> Iterator[tuple[str, str, Callable[[Results], Any], str]]:
     yield "RBF helps", "With over without: deim_kde; random; top_rhs; uniform", Results.rbf, "< 1"
     yield (
         "Repeated runs differ widely",
-        "Deviation over mean of the late error",
+        "Standard deviation of the late error over its mean",
         lambda r: r["spread"],
         "> 0.05",
     )
@@ -232,7 +237,7 @@ def _round_off() -> Iterator[tuple[str, str, Callable[[Results], Any], str]]:
     )
     yield (
         "Ours: their points are arbitrary",
-        "Share of points that one ulp moves",
+        "Share of points that move when the start changes in its last bit",
         lambda r: r["moved"],
         "> 0.3",
     )
@@ -244,7 +249,7 @@ def _round_off() -> Iterator[tuple[str, str, Callable[[Results], Any], str]]:
     )
     yield (
         "Ours: repeated runs then differ widely",
-        "Deviation over mean of the late error",
+        "Standard deviation of the late error over its mean",
         lambda r: r["spread"],
         "> 0.05",
     )
