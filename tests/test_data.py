@@ -80,7 +80,7 @@ def test_sea_surface_temperature():
         (lambda d: d.rename(time="k"), {}, "option `time`"),
         (lambda d: d, {"variables": ["rho"]}, r"offers \['T'\]"),
         (lambda d: d, {"periodic": ["z"]}, "axes"),
-        (lambda d: d.expand_dims(k=5), {}, "`series`"),
+        (lambda d: d.expand_dims(k=5, axis=1), {}, "`series`"),
         (lambda d: d * np.nan, {}, "only missing"),
         (lambda d: d * np.inf, {}, "infinite"),
         (lambda d: d.assign_attrs(lit_node_format=99), {}, "Upgrade"),

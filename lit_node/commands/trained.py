@@ -91,7 +91,7 @@ class TrainedRun:
     @cached_property
     def data(self) -> DataModule:
         """The data, divided so that nothing which the fit saw is scored as unseen."""
-        self.model  # noqa: B018 (the module adopts it)
+        self.app.datamodule.expected = self.model.layout
         self.app.model.prepare(self.app.datamodule)
         data = self.app.model.data
         if not data.simulator:

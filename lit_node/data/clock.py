@@ -73,6 +73,9 @@ class Clock:
     def _model_year(self) -> int | None:
         return _MODEL_YEARS.get((self.calendar or "").lower())
 
+    def describe(self) -> str:
+        return ", ".join(self.attributes.values()) or "plain numbers"
+
     def for_model(self, model: Clock) -> Clock:
         """The clock on which a model trained on `model` is to see times that are on this one.
 

@@ -1,6 +1,8 @@
 """Labelled arrays as trajectories: NetCDF and Zarr, and whatever other readers have labelled."""
 
-from collections.abc import Callable, Collection, Sequence
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,295 +10,178 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from lit_node.data.geometry import Geometry, Grid
 from lit_node.data.layout import Layout
 from lit_node.data.mesh import Mesh
 from lit_node.data.trajectory import LazyStates, Trajectory
 from lit_node.data.ugrid import read_mesh
+from lit_node.readers.channels import Channels, StateReader
+from lit_node.readers.dimensions import find_roles, require_space
+from lit_node.readers.drafts import Draft
+from lit_node.readers.grids import Space, find_space
+from lit_node.readers.lazy import lazy_variable
+from lit_node.readers.netcdf import open_netcdf, open_zarr
+from lit_node.readers.notes import note, some
 from lit_node.readers.options import Options
-from lit_node.readers.periodicity import wraps
-from lit_node.support.errors import UserError, require
-from lit_node.support.files import require_known_format
+from lit_node.readers.selection import Selection, changing, measured, select
+from lit_node.readers.time_axis import TimeAxis, find_time_axis, in_order
+from lit_node.support.errors import require
 
-TIME_NAMES = {"time", "times", "t", "valid_time"}
-_SERIES_NAMES = {"trajectory", "traj", "series", "sample", "case", "run", "member", "batch", "sim"}
-_CHANNEL_NAMES = {"channel", "channels", "component", "variable", "species", "field"}
-_UNDECODED: Any = {"decode_times": False, "decode_timedelta": False, "cache": False}
-_SPACE_NAMES = {"x", "y", "z", "lat", "lon", "latitude", "longitude"}
+_MOST_TRAJECTORIES, _MOST_VALUES = 10**5, 2**28
 
 
 def read_file(path: Path, options: Options) -> list[Trajectory]:
-    if path.suffix.lower() != ".zarr":
-        return trajectories_in(open_netcdf(path), path, options)
-    try:
-        dataset = xr.open_dataset(path, engine="zarr", consolidated=False, **_UNDECODED)
-    except (OSError, ValueError, KeyError) as error:
-        raise UserError(
-            f"{path} is not a whole Zarr store. Write it with xarray's to_zarr."
-        ) from error
-    return trajectories_in(dataset, path, options)
+    return trajectories_in(open_zarr(path) if path.is_dir() else open_netcdf(path), path, options)
 
 
 def trajectories_in(
     dataset: xr.Dataset, path: Path, options: Options, mesh: Mesh | None = None
 ) -> list[Trajectory]:
+    """Drafts, which `read` settles once it has seen every file."""
     escaped = {k: v.attrs.get("lit_node_name") for k, v in dataset.data_vars.items()}
     dataset = dataset.rename({k: v for k, v in escaped.items() if v and v not in dataset})
-    time = _find_time(dataset, options.time, path)
-    time_dim, times = str(dataset[time].dims[0]), _read_times(dataset[time], path)
-    if (np.diff(times) < 0).any():
-        dataset, times = dataset.isel({time_dim: np.argsort(times)}), np.sort(times)
-    known = options.inputs or list(map(str, dataset.filter_by_attrs(lit_node_role="input")))
-    require(
-        set(known) <= set(dataset.variables),
-        f"`inputs` is {known}, but {path} holds {list(dataset)}.",
-    )
+    time = find_time_axis(dataset, options, path)
+    found = (mesh, []) if mesh else read_mesh(dataset, path)
+    # A single depth, level or member is no axis.
+    single = {dim: 0 for dim, size in dataset.sizes.items() if size == 1 and dim != time.dim}
+    dataset = _merged_releases(dataset.isel(single))
+    time = replace(time, values=time.values.isel(single, missing_dims="ignore"))
+    options = replace(options, series=None) if options.series in single else options
+    dataset = _with_named_attributes(dataset, options.inputs or ())
 
-    fields = _find_fields(dataset.drop_vars(known), time_dim, options.variables, path)
-    dims = [str(dim) for dim in next(iter(fields.values())).dims if dim != time_dim]
-    series = _find_series(dims, options.series, path)
-    space = [dim for dim in dims if dim != series]
-    require(
-        len(space) <= 2 or set(space) <= _SPACE_NAMES,
-        f"{path} has the dimensions {space} besides time. If one of them runs over trajectories, "
-        "name it with the option `series`.",
-    )
-    selections = [{series: i} for i in range(dataset.sizes[series])] if series else [{}]
-    members = [
-        partial(
-            _read_rows, [f.variable.isel(each) for f in fields.values()], [time_dim, *space], path
-        )
-        for each in selections
-    ]
-    geometry, kept, coordinates = _find_geometry(
-        dataset, space, members, len(times), path, options, mesh
-    )
-    described = {**fields, **coordinates, "time": dataset[time]}
-    units = {
-        name: str(item.attrs["units"]) for name, item in described.items() if "units" in item.attrs
-    }
-    layout = Layout(geometry, tuple(fields), tuple(known), units)
-
-    ours = series and "length" in dataset and "lit_node_format" in dataset.attrs
-    lengths = dataset["length"].to_numpy() if ours else [len(times)] * len(members)
-    trajectories = []
-    for number, name in enumerate(_series_names(dataset, series, path)):
-        length, inputs = lengths[number], None
-        if known:
-            columns = [
-                dataset[key].isel(selections[number], missing_dims="ignore") for key in known
-            ]
-            require(
-                all(set(each.dims) <= {time_dim} for each in columns),
-                f"The inputs {known} of {path} may vary with time and trajectory, not in space.",
-            )
-            inputs = np.stack([np.broadcast_to(each, times.shape) for each in columns], 1)[
-                :length
-            ].astype(float)
-        states = LazyStates(partial(members[number], kept), range(length), layout.shape)
-        trajectories.append(
-            Trajectory(
-                name,
-                times[:length],
-                states,
-                layout,
-                inputs,
-                time_source=dataset[time].attrs.get("source", time),
-            )
-        )
-    return trajectories
-
-
-def _find_geometry(
-    dataset: xr.Dataset,
-    space: list[str],
-    members: Sequence[Callable[..., np.ndarray]],
-    length: int,
-    path: Path,
-    options: Options,
-    mesh: Mesh | None,
-) -> tuple[Geometry, tuple[slice, ...], dict[str, xr.DataArray]]:
-    """Also the part of each axis to keep, and the coordinate variables."""
-    if found := (mesh, []) if mesh else read_mesh(dataset, path):
-        sizes = [dataset.sizes[dim] for dim in space]
+    names = measured(dataset, time)
+    fields = [dataset.variables[name] for name in changing(dataset, names, time)]
+    roles = find_roles(dataset, fields, time, options, path, found[0].size if found else None)
+    chosen = select(dataset, names, time, roles, options, path)
+    if found:
+        sizes = [dataset.sizes[dim] for dim in chosen.axes]
         require(sizes == [found[0].size], f"The variables of {path} must lie on its mesh's nodes.")
-        return found[0], (), dict(zip("xy", found[1], strict=False))
-    if not space:
-        return Geometry.single_point(), (), {}
-    picks = np.unique(np.linspace(0, len(members) * length - 1, 16).astype(int))
-    rows = zip(*np.divmod(picks, length), strict=True)
-    sample = np.concatenate([members[member]((), slice(row, row + 1)) for member, row in rows])
-    axes = {dim: _read_axis(dataset, dim, path) for dim in space}
-    kept, wrapping = _find_periodic(dataset, axes, sample, options.periodic, path)
-    mask = ~np.isnan(sample[:, *kept]).all((0, -1))
-    require(mask.any(), f"{path} holds only missing values.")
-    grid = Grid({dim: axes[dim][k] for dim, k in zip(space, kept, strict=True)}, wrapping, mask)
-    return grid, kept, {dim: dataset[dim] for dim in space}
+        space = Space(found[0], {k: v.variable for k, v in zip("xyz", found[1], strict=False)})
+    else:
+        require_space(dataset, chosen.axes, path)
+        space = find_space(dataset, chosen.axes, options, path)
+    layout = _layout(space, chosen, time, path)
 
-
-def open_netcdf(path: Path) -> xr.Dataset:
-    require(path.is_file(), f"There is no file {path}. Check the path.")
-    try:
-        dataset = xr.open_dataset(path, engine="netcdf4", **_UNDECODED)
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"{path} is not a whole NetCDF file ({error.args[-1]}). "
-            "Copy it again, or write it with xarray's to_netcdf."
-        ) from error
-    require_known_format(int(dataset.attrs.get("lit_node_format", 0)), path)
-    # The library reads zeros past the end of a classic file.
-    if np.fromfile(path, "S3", count=1)[0] == b"CDF":
-        stored = sum(v.size * v.encoding["dtype"].itemsize for v in dataset.variables.values())
-        require(stored <= path.stat().st_size, f"{path} is cut short. Copy it again.")
-    return dataset
-
-
-def _find_time(dataset: xr.Dataset, name: str | None, path: Path) -> str:
-    lines = [str(key) for key, variable in dataset.variables.items() if variable.ndim == 1]
-    if name is not None:
-        require(
-            name in lines, f"{path} has no 1-D variable {name!r}. `time` may be one of {lines}."
+    used = {dim for each in (*chosen.states, *chosen.given) for dim in each.variable.dims}
+    series = [dim for dim in roles.series if dim in used]
+    axes = {dim: dataset.sizes[dim] for dim in chosen.axes}
+    ours = "length" in dataset and "lit_node_format" in dataset.attrs
+    shared = in_order(time.values.to_numpy(), path) if time.values.ndim < 2 else None
+    drafts: list[Trajectory] = []
+    for name, member in _members(dataset, series, path):
+        times, rows = shared or in_order(time.values.isel(member).to_numpy(), path)
+        if ours:
+            length = int(dataset.variables["length"].isel(member))
+            times, rows = times[:length], rows[:length]
+        channels = [*chosen.states, *chosen.given]
+        read = StateReader(channels, member, time.dim, rows, axes, layout.shape, path)
+        along = {time.dim: dataset.sizes.get(time.dim, 1)}
+        inputs = [each.read(member, along)[rows] for each in chosen.inputs]
+        drafts.append(
+            Draft(
+                name,
+                times,
+                LazyStates(read, range(len(times)), layout.shape),
+                layout,
+                _held(np.concatenate(inputs, 1), layout, path) if inputs else None,
+                time_source=time.source,
+                wraps=space.wraps,
+                steady={
+                    each.key: partial(_if_steady, each, member, time.dim) for each in chosen.steady
+                },
+            )
         )
-        return name
-    found = [key for key in lines if key.lower() in TIME_NAMES] or [
-        key
-        for key in lines
-        if dataset[key].attrs.get("axis") == "T"
-        or " since " in str(dataset[key].attrs.get("units"))
+    return drafts
+
+
+def _layout(space: Space, chosen: Selection, time: TimeAxis, path: Path) -> Layout:
+    def names(channels: Sequence[Channels]) -> tuple[str, ...]:
+        return tuple(name for each in channels for name in each.names)
+
+    every = (*chosen.states, *chosen.given, *chosen.inputs)
+    described = {name: each.variable for each in every for name in each.names} | space.coordinates
+    units = {name: str(v.attrs["units"]) for name, v in described.items() if "units" in v.attrs}
+    given = names(chosen.given)
+    if given:
+        note(f"Given to the model as further channels: {some(map(repr, given))}.")
+    layout = Layout(
+        space.geometry, names(chosen.states) + given, names(chosen.inputs), units, given=given
+    )
+    require(
+        layout.dof <= _MOST_VALUES,
+        f"A snapshot of {path} has {layout.dof:,} values, and the limit is {_MOST_VALUES:,}. "
+        "Choose fewer with `variables`, or save every n-th point.",
+    )
+    return layout.with_clock(time.clock)
+
+
+def _members(
+    dataset: xr.Dataset, series: Sequence[str], path: Path
+) -> list[tuple[str, dict[str, int]]]:
+    """Each trajectory's name, and its place along the dimensions `series`."""
+    sizes = [dataset.sizes[dim] for dim in series]
+    require(
+        0 < math.prod(sizes) <= _MOST_TRAJECTORIES,
+        f"{path} has {math.prod(sizes):,} trajectories. Give from 1 to {_MOST_TRAJECTORIES:,}.",
+    )
+    labels = []
+    for dim in series:
+        note(f"Each entry of the dimension {dim!r} is a trajectory.")
+        own = dataset[dim].to_numpy()
+        numbered = own.dtype.kind in "fiu" or len(set(own)) < len(own)
+        labels.append([f"{dim}_{i}" for i in range(len(own))] if numbered else own.astype(str))
+    return [
+        (
+            "_".join(each[i] for each, i in zip(labels, index, strict=True)) or path.stem,
+            dict(zip(series, index, strict=True)),
+        )
+        for index in np.ndindex(*sizes)
     ]
-    require(
-        len(found) == 1,
-        f"Cannot tell which variable of {path} holds the times. Set the option `time` to one of "
-        f"{found or lines}, or add a time coordinate to the file.",
-    )
-    return found[0]
 
 
-def _read_times(variable: xr.DataArray, path: Path) -> np.ndarray:
-    require(variable.dtype.kind in "fiu", f"The times in {path} are text. Store them as numbers.")
-    times = variable.to_numpy().astype(np.float64)
-    require(np.isfinite(times).all(), f"{path} has missing times. Remove those snapshots.")
-    unique, counts = np.unique(times, return_counts=True)
-    if (counts > 1).any():
-        raise UserError(f"{path} holds the time {unique[counts > 1][0]:g} twice. Remove one copy.")
-    if variable.dtype == np.float32 and len(times) > 1:
-        # Even steps that float32 has rounded would otherwise put noise into every derivative.
-        even = np.linspace(times[0], times[-1], len(times))
-        if np.abs(times - even).max() <= np.spacing(np.float32(np.abs(times).max())):
-            times = even
-    return times
+def _held(inputs: np.ndarray, layout: Layout, path: Path) -> np.ndarray:
+    """A missing input keeps its last value, or at the start takes its first."""
+    seen = np.isfinite(inputs)
+    for name, column in zip(layout.input_names, seen.T, strict=True):
+        require(column.any(), f"The input {name!r} is missing all through a run of {path}.")
+        if not column.all():
+            note(f"Where the input {name!r} is missing, it keeps its last value.")
+    rows = np.where(seen, np.arange(len(inputs))[:, None], seen.argmax(0))
+    return np.take_along_axis(inputs, np.maximum.accumulate(rows), 0).astype(np.float64)
 
 
-def _find_fields(
-    dataset: xr.Dataset, time_dim: str, names: Sequence[str] | None, path: Path
-) -> dict[str, xr.DataArray]:
-    """One array per channel, all with the same dimensions."""
-    bounds = {variable.attrs.get("bounds") for variable in dataset.variables.values()}
-    varying = {
-        str(name): array
-        for name, array in dataset.data_vars.items()
-        if time_dim in array.dims
-        and array.dtype.kind in "fiu"
-        and name not in bounds
-        and "lit_node_role" not in array.attrs
-    }
-    require(varying, f"No numeric variable of {path} runs along {time_dim!r}. Check `time`.")
-    if names is None:
-        most = max(array.ndim for array in varying.values())
-        names = [name for name, array in varying.items() if array.ndim == most]
-    require(
-        names and set(names) <= set(varying),
-        f"`variables` is {list(names)}, but {path} offers {list(varying)}.",
-    )
-    fields = {}
-    for name in names:
-        array = varying[name]
-        stacked = next((dim for dim in array.dims if str(dim).lower() in _CHANNEL_NAMES), None)
-        if stacked is None:
-            fields[name] = array
-        else:
-            for index, label in enumerate(array[stacked].to_numpy()):
-                fields[f"{name}_{label}"] = array.isel({stacked: index})
-    dims = {name: array.dims for name, array in fields.items()}
-    require(
-        len({frozenset(each) for each in dims.values()}) == 1,
-        f"The variables of {path} lie on different grids: {dims}. Choose with `variables`.",
-    )
-    # A single depth or level is no axis.
-    return {
-        name: array.isel({d: 0 for d, size in array.sizes.items() if size == 1 and d != time_dim})
-        for name, array in fields.items()
-    }
+def _if_steady(each: Channels, member: Mapping[str, int], time: str | None) -> np.ndarray | None:
+    variable = each.variable.isel(member, missing_dims="ignore")
+    values = variable.to_numpy()
+    if time not in variable.dims:
+        return values
+    first = values.take([0], variable.dims.index(time))
+    return first.squeeze() if (values == first).all() else None
 
 
-def _find_series(dims: list[str], name: str | None, path: Path) -> str | None:
-    if name is None:
-        return next((dim for dim in dims if dim.lower() in _SERIES_NAMES), None)
-    require(name in dims, f"{path} has no dimension {name!r}. `series` may be one of {dims}.")
-    return name
+def _with_named_attributes(dataset: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
+    """Solvers often keep a parameter in an attribute of the file, which `inputs` may name."""
+    values = {name: np.ravel(dataset.attrs.get(name, ())) for name in names if name not in dataset}
+    return dataset.assign({k: v[0] for k, v in values.items() if v.size == 1})
 
 
-def _series_names(dataset: xr.Dataset, series: str | None, path: Path) -> list[str]:
-    if series is None:
-        return [path.stem]
-    labels = dataset[series].to_numpy()
-    if labels.dtype.kind in "fiu" or len(set(labels)) < len(labels):
-        return [f"{series}_{index}" for index in range(len(labels))]
-    return list(labels.astype(str).tolist())
+def _merged_releases(dataset: xr.Dataset) -> xr.Dataset:
+    """ECMWF keeps final and preliminary data along `expver`, each missing where the other is."""
+    if "expver" not in dataset.dims:
+        return dataset
+    note("The releases along 'expver' are merged, and the first counts where they overlap.")
+    merged = {}
+    for name, variable in dataset.data_vars.variables.items():
+        if "expver" in variable.dims and variable.dtype.kind == "f":
+            parts = [variable.isel(expver=index) for index in range(dataset.sizes["expver"])]
+            read = partial(_first_present, parts)
+            merged[name] = lazy_variable(
+                parts[0].dims, parts[0].shape, variable.dtype, read, variable.attrs
+            )
+    return dataset.assign(merged).drop_dims("expver", errors="ignore")
 
 
-def _read_axis(dataset: xr.Dataset, dim: str, path: Path) -> np.ndarray:
-    axis = dataset[dim].to_numpy()
-    require(
-        axis.dtype.kind in "fiu" and len(axis) >= 4,
-        f"The dimension {dim!r} of {path} is no spatial axis: that needs 4 or more numeric "
-        "coordinates. If it runs over trajectories, name it with the option `series`.",
-    )
-    axis = axis.astype(np.float64)
-    require(
-        (np.diff(axis) > 0).all() or (np.diff(axis) < 0).all(),
-        f"The coordinate {dim!r} of {path} is not in order. Sort the file along it.",
-    )
-    return axis
-
-
-def _find_periodic(
-    dataset: xr.Dataset,
-    axes: dict[str, np.ndarray],
-    sample: np.ndarray,
-    stated: Collection[str] | None,
-    path: Path,
-) -> tuple[tuple[slice, ...], list[str]]:
-    """The part of each axis to keep, and the axes that wrap."""
-    require(
-        set(stated or ()) <= set(axes),
-        f"`periodic` is {list(stated or ())}, but the axes of {path} are {list(axes)}.",
-    )
-    kept, wrapping = [], []
-    for index, dim in enumerate(axes, start=1):
-        values = np.moveaxis(sample, index, 0)
-        marked = dataset[dim].attrs.get("periodic")
-        known = dim in stated if stated is not None else None if marked is None else marked == 1
-        repeats_end = (
-            marked is None
-            and np.allclose(values[0], values[-1], rtol=1e-6, atol=0, equal_nan=True)
-            and not np.allclose(values[0], values[1], rtol=1e-6, atol=0, equal_nan=True)
-            and np.nanstd(values[0], axis=0).any()
-        )
-        periodic = wraps(values[:-1] if repeats_end else values) if known is None else known
-        kept.append(slice(-1 if periodic and repeats_end else None))
-        wrapping += [dim] if periodic else []
-    return tuple(kept), wrapping
-
-
-def _read_rows(
-    channels: list[xr.Variable], dims: list[str], path: Path, kept: tuple[slice, ...], rows: slice
-) -> np.ndarray:
-    try:
-        # Turned after reading: xarray reads a lazily turned array value by value.
-        parts = [each.isel({dims[0]: rows}).load().transpose(*dims).to_numpy() for each in channels]
-        values = np.stack(parts, -1)[:, *kept]
-    except (OSError, RuntimeError) as error:
-        raise UserError(f"{path} is damaged ({error}). Copy it again.") from error
-    require(not np.isinf(values).any(), f"{path} holds infinite values. Mark them as missing.")
-    return np.ascontiguousarray(values, np.float32 if values.dtype.str[1:] == "f4" else np.float64)
+def _first_present(parts: Sequence[xr.Variable], key: Any) -> np.ndarray:
+    values = parts[0][key].to_numpy()
+    for part in parts[1:]:
+        values = np.where(np.isnan(values), part[key].to_numpy(), values)
+    return values

@@ -1,46 +1,48 @@
-"""A state to start a prediction from, out of a user's file."""
+"""A user's file as a trained model needs it: data to test on, or a state to start from."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lit_node.data.geometry import Grid
+from lit_node.data.conform import conform
 from lit_node.data.layout import Layout
 from lit_node.data.trajectory import Trajectory
-from lit_node.readers import read
-from lit_node.readers.gridded import open_netcdf, trajectories_in
 from lit_node.readers.options import Options
+from lit_node.readers.several import read_files
 from lit_node.support.errors import UserError, require
 
 
+def read_for(layout: Layout, path: str | Path, options: Mapping[str, Any]) -> list[Trajectory]:
+    """With the model's inputs, channels, axes and units, as far as the file has them.
+
+    Their layout carries the clock for any output: the model's, or the file's own dates.
+    """
+    settings = replace(Options.of(**options), expected=layout)
+    if settings.inputs is None:
+        settings = replace(settings, inputs=[*layout.input_names, *layout.given])
+    found = read_files(path, settings)
+    own, notes = found[0].layout, list(found[0].notes)
+    found = conform(found, layout, path)
+    before, after = ({**each.units, "time": each.clock.step} for each in (own, found[0].layout))
+    for name, unit in after.items():
+        if unit and before.get(name) not in (None, unit):
+            notes.append(f"{name!r} is converted from {before[name]} to the model's {unit}.")
+    return [replace(each, notes=tuple(notes)) for each in found]
+
+
 def read_initial_state(path: Path, layout: Layout, options: Mapping[str, Any]) -> list[Trajectory]:
-    """A .npy array in the model's layout, NetCDF with or without a time axis, or any data file."""
-    require(path.is_file(), f"There is no file {path}. Check the path.")
+    """A .npy array in the model's layout, or any data, with or without times and inputs."""
     if path.suffix == ".npy":
+        require(path.is_file(), f"There is no file {path}. Check the path.")
         return [Trajectory(path.stem, np.zeros(1), _read_array(path, layout)[None], layout)]
-    if path.suffix != ".nc":
-        trajectories = read(path, **options)
-        layout.require_same(trajectories[0].layout, "the model", str(path))
-        return trajectories
-    geometry, dataset, options = layout.geometry, open_netcdf(path), dict(options)
-    fields = [dataset[name] for name in layout.names if name in dataset]
-    if fields and fields[0].ndim == len(geometry.shape):
-        time = options["time"] or "time"
-        when = [float(dataset[time]) if time in dataset else 0.0]
-        dataset = dataset.drop_vars(time, errors="ignore")
-        dataset = dataset.assign(
-            {f.name: f.drop_vars(time, errors="ignore").expand_dims({time: when}) for f in fields}
-        )
-        options["series"] = None
-    if isinstance(geometry, Grid) and set(geometry.axes) <= set(dataset.dims):
-        dataset, options["periodic"] = dataset.transpose(..., *geometry.axes), geometry.periodic
-    if set(layout.names) <= set(dataset.data_vars):
-        options["variables"] = list(layout.names)
-    trajectories = trajectories_in(dataset, path, Options(**options))
-    layout.require_same(trajectories[0].layout, "the model", str(path))
-    return trajectories
+    found = read_for(layout, path, options)
+    own = replace(found[0].layout, input_names=layout.input_names)
+    layout.require_same(own, "the model", str(path))
+    whole = found[0].layout.input_names == layout.input_names
+    return [replace(each, layout=own, inputs=each.inputs if whole else None) for each in found]
 
 
 def _read_array(path: Path, layout: Layout) -> np.ndarray:

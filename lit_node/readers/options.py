@@ -3,6 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from lit_node.data.layout import Layout
+
+Names = Sequence[str | int] | str | int | None
+
 
 @dataclass(frozen=True)
 class Options:
@@ -14,9 +18,25 @@ class Options:
     inputs: list[str] | None = None
     axes: list[str] | None = None
     periodic: list[str] | None = None
+    # The layout of the trained model that the file is read for, which settles what it can.
+    expected: Layout | None = None
+    # Then a file without times is a single snapshot.
+    one_of_several: bool = False
+
+    @staticmethod
+    def of(
+        time: str | int | None = None,
+        variables: Names = None,
+        series: str | int | None = None,
+        inputs: Names = None,
+        axes: Names = None,
+        periodic: Names = None,
+    ) -> "Options":
+        time, series = (None if each is None else str(each) for each in (time, series))
+        return Options(time, as_names(variables), series, *map(as_names, (inputs, axes, periodic)))
 
 
-def as_names(given: Sequence[str | int] | str | int | None) -> list[str] | None:
+def as_names(given: Names) -> list[str] | None:
     if given is None:
         return None
     return [str(given)] if isinstance(given, str | int) else [str(each) for each in given]

@@ -1,7 +1,9 @@
 """The named arrays in NumPy, MATLAB and HDF5 files, read lazily where the format allows."""
 
 import zipfile
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,40 +11,31 @@ import h5py
 import numpy as np
 import scipy.io
 import xarray as xr
-from xarray.core import indexing
 
+from lit_node.readers.lazy import LazyArray, lazy_variable
+from lit_node.readers.notes import left_out
+from lit_node.readers.packing import unpacked
 from lit_node.support.errors import UserError, require
 
 # .npz and old .mat files cannot be read in part.
 _MAX_WHOLE_BYTES = 2**31
 
 
-class LazyArray(xr.backends.BackendArray):
-    def __init__(self, shape: tuple[int, ...], dtype: Any, read: Callable[[Any], Any]) -> None:
-        self.shape, self.dtype, self.read = shape, np.dtype(dtype), read
-
-    def __getitem__(self, key: Any) -> np.ndarray:
-        support = indexing.IndexingSupport.BASIC
-        return indexing.explicit_indexing_adapter(
-            key, self.shape, support, lambda k: np.asarray(self.read(k))
-        )
-
-
 def variable(dims: Any, array: Any) -> xr.Variable:
-    if isinstance(array, h5py.Dataset):
-        array = LazyArray(array.shape, array.dtype, array.__getitem__)
-    return xr.Variable(
-        dims, indexing.LazilyIndexedArray(array) if isinstance(array, LazyArray) else array
-    )
+    """With missing and packed values decoded, if the array has attributes that describe them."""
+    if isinstance(array, LazyArray):
+        return unpacked(lazy_variable(dims, array.shape, array.dtype, array.read, array.attrs))
+    return xr.Variable(dims, array)
 
 
 def values(array: Any) -> np.ndarray:
     return variable([str(axis) for axis in range(len(array.shape))], array).to_numpy()
 
 
-def open_arrays(path: Path) -> dict[str, Any]:
+@contextmanager
+def opening(path: Path) -> Iterator[None]:
     try:
-        return _open(path)
+        yield
     except UserError:
         raise
     except (
@@ -58,42 +51,85 @@ def open_arrays(path: Path) -> dict[str, Any]:
         ) from error
 
 
-def _open(path: Path) -> dict[str, Any]:
-    suffix = path.suffix.lower()
-    if suffix == ".npy":
-        mapped = np.lib.format.open_memmap(path, "r")
-        # Mapped anew for each read, so that the pages read do not pile up in memory.
-        return {
-            "u": LazyArray(
-                mapped.shape,
-                mapped.dtype,
-                lambda key: np.array(np.lib.format.open_memmap(path, "r")[key]),
-            )
-        }
-    if suffix == ".npz" or (suffix == ".mat" and not h5py.is_hdf5(path)):
-        require(
-            path.stat().st_size <= _MAX_WHOLE_BYTES,
-            f"{path} is over 2 GB and cannot be read in parts. Save it as HDF5 or NetCDF.",
-        )
-        whole = np.load(path, allow_pickle=False) if suffix == ".npz" else scipy.io.loadmat(path)
-        return {
-            key: each
-            for key, each in whole.items()
-            if isinstance(each, np.ndarray) and each.dtype.kind in "fiuc"
-        }
+def open_arrays(path: Path) -> dict[str, Any]:
+    """By name. An array inside a group or a MATLAB struct is named like a path."""
+    with opening(path):
+        if h5py.is_hdf5(path):
+            with h5py.File(path) as file:
+                return hdf5_arrays(file, path)
+        with path.open("rb") as raw:
+            start = raw.read(6)
+        if start == b"\x93NUMPY":
+            mapped = np.lib.format.open_memmap(path, "r")
+            return {"u": LazyArray(mapped.shape, mapped.dtype, partial(_read_npy, path))}
+        if start.startswith(b"PK"):
+            with np.load(path, allow_pickle=False) as archive:
+                _require_small(sum(each.file_size for each in archive.zip.infolist()), path)
+                return _numeric(archive)
+        _require_small(path.stat().st_size, path)
+        return _numeric(scipy.io.loadmat(path))
 
+
+def _require_small(size: int, path: Path) -> None:
+    require(
+        size <= _MAX_WHOLE_BYTES,
+        f"{path} is over 2 GB and cannot be read in parts. Save it as HDF5 or NetCDF.",
+    )
+
+
+def _read_npy(path: Path, key: Any) -> np.ndarray:
+    # Mapped anew for each read, so that the pages read do not pile up in memory.
+    return np.array(np.lib.format.open_memmap(path, "r")[key])
+
+
+def _numeric(named: Mapping[str, Any]) -> dict[str, Any]:
     arrays = {}
+    for key, each in named.items():
+        if key.startswith("__"):  # MATLAB's header
+            continue
+        if not isinstance(each, np.ndarray):
+            left_out(key, "it is no plain array")
+        elif each.dtype.kind in "fiubc":
+            arrays[key] = each
+        elif each.dtype.names and each.size == 1:
+            members = zip(each.dtype.names, each.item(), strict=True)
+            arrays |= _numeric({f"{key}/{name}": np.asarray(part) for name, part in members})
+        else:
+            left_out(key, "it holds no plain numbers")
+    return arrays
+
+
+def hdf5_arrays(file: h5py.File, path: Path) -> dict[str, LazyArray]:
+    """They outlive `file`, and share xarray's pool of open files, so any number of files fits."""
+    manager = xr.backends.CachingFileManager(h5py.File, path.resolve(), mode="r")
+    matlab, arrays = path.suffix.lower() == ".mat", {}
 
     def collect(name: str, item: Any) -> None:
         if not isinstance(item, h5py.Dataset) or name.startswith("#"):
             return
-        if item.dtype.names == ("real", "imag"):
-            arrays[name] = (item["real"] + 1j * item["imag"]).T
-        elif item.dtype.kind in "fiuc" and suffix == ".mat":
-            # MATLAB stores its axes in reverse.
-            arrays[name] = LazyArray(item.shape[::-1], item.dtype, lambda key: item[key[::-1]].T)
-        elif item.dtype.kind in "fiuc":
-            arrays[name] = item
+        numeric = item.dtype.kind in "fiubc" or item.dtype.names == ("real", "imag")
+        if not numeric or item.shape is None or item.attrs.get("MATLAB_class") == b"char":
+            left_out(name, "it holds no plain numbers")
+            return
+        read = partial(_read_hdf5, manager, name, matlab)
+        shape = item.shape[::-1] if matlab else item.shape
+        arrays[name] = LazyArray(shape, item.dtype, read, attributes(item))
 
-    h5py.File(path).visititems(collect)
+    file.visititems(collect)
     return arrays
+
+
+def _read_hdf5(manager: Any, name: str, matlab: bool, key: Any) -> np.ndarray:
+    item = manager.acquire()[name]
+    # MATLAB stores its axes in reverse.
+    return item[key[::-1]].T if matlab else item[key]
+
+
+def attributes(item: Any) -> dict[str, Any]:
+    """Less the references by which HDF5 ties an array to its coordinates."""
+    names = [name for name in item.attrs if not name.endswith("_LIST")]
+    return {name: text(item.attrs[name]) for name in names}
+
+
+def text(value: Any) -> Any:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value

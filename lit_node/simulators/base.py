@@ -17,7 +17,7 @@ from lit_node.data.layout import Layout
 from lit_node.data.trajectory import Splits, Trajectory
 from lit_node.data.writer import creating, write_states
 from lit_node.readers import read
-from lit_node.readers.gridded import open_netcdf
+from lit_node.readers.netcdf import open_netcdf
 from lit_node.support.errors import UserError
 from lit_node.support.files import FORMAT_VERSION
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import lightning
 from torch.utils.data import DataLoader, DistributedSampler
 
+from lit_node.data.layout import Layout
 from lit_node.data.profile import Profile
 from lit_node.data.seen import Seen, labelled_as_seen
 from lit_node.data.splits import split_trajectories
@@ -16,6 +17,7 @@ from lit_node.data.starts import with_known_start
 from lit_node.data.trajectory import Case, Splits, Trajectory
 from lit_node.evaluation.scores import Norm
 from lit_node.readers import read
+from lit_node.readers.initial import read_for
 from lit_node.simulators import Simulator
 from lit_node.support.errors import UserError, require_at_least
 from lit_node.training.curriculum import intervals_above_noise
@@ -79,6 +81,8 @@ class DataModule(lightning.LightningDataModule):
             "periodic": periodic,
         }
         self.split, self.from_start, self.val, self.test = split, from_start, val, test
+        # The layout of a model that is already trained, in whose terms the file is read.
+        self.expected: Layout | None = None
         # What the fits saw that this one starts from, or that made the model under test.
         self.seen_earlier: list[Seen] = []
         # Set in place of the split's test when the data is not exactly that which trained.
@@ -90,6 +94,8 @@ class DataModule(lightning.LightningDataModule):
 
     @cached_property
     def trajectories(self) -> list[Trajectory]:
+        if self.path and self.expected:
+            return read_for(self.expected, self.path, self.reader_options)
         if self.path:
             return read(Path(self.path), **self.reader_options)
         if self.simulator:

@@ -11,6 +11,7 @@ from typing import Any
 
 from lit_node.data.placement import place
 from lit_node.data.trajectory import Trajectory
+from lit_node.readers.bare import labelled
 from lit_node.readers.formats import EXODUS, suffix_of
 from lit_node.readers.gridded import trajectories_in
 from lit_node.readers.meshes.foam import open_case
@@ -85,7 +86,5 @@ def mesh_among(arrays: dict[str, Any], path: Path) -> Any:
 def from_arrays(
     mesh: Any, arrays: dict[str, Any], path: Path, options: Options
 ) -> list[Trajectory]:
-    from lit_node.readers.arrays import labelled
-
     dataset = labelled(arrays, path, options, mesh.size)
-    return trajectories_in(dataset, path, replace(options, variables=None, time=None), mesh)
+    return trajectories_in(dataset, path, replace(options, time=None), mesh)

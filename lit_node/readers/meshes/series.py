@@ -13,6 +13,7 @@ from lit_node.data.layout import Layout
 from lit_node.data.original import Variable
 from lit_node.data.placement import Placement, place
 from lit_node.data.trajectory import LazyStates, Trajectory
+from lit_node.readers.drafts import settled
 from lit_node.readers.gridded import trajectories_in
 from lit_node.readers.meshes.frames import Frame, Key, Run
 from lit_node.readers.meshes.variables import (
@@ -145,9 +146,9 @@ def _examined(
         {f"u{n}": (dims, states[..., n]) for n in range(states.shape[-1])},
         {"time": np.arange(len(states))} | {name: x.numpy() for name, x in grid.axes.items()},
     )
-    found = trajectories_in(dataset, run.path, Options(periodic=options.periodic))[
-        0
-    ].layout.geometry
+    stated = Options(periodic=options.periodic, expected=options.expected)
+    drafts = trajectories_in(dataset, run.path, Options())
+    found = settled(drafts, stated, run.path)[0].layout.geometry
     # A periodic axis may have lost its repeated end, which then takes the values of its start.
     kept = np.arange(grid.size).reshape(grid.shape)[*map(slice, found.shape)].ravel()
     numbers = np.ravel_multi_index(tuple(np.indices(grid.shape)), found.shape, mode="wrap")
