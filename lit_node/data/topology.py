@@ -18,9 +18,10 @@ from lit_node.data.cells import LINE, POLYHEDRON, TETRA, TRIANGLE, Cells, entrie
 
 _SIMPLEX = {1: LINE, 2: TRIANGLE, 3: TETRA}
 _POLYLINE = 4
+_BLOCK = 2**14
 # The types up to this number have nodes at their corners alone.
 _LAST_LINEAR = 16
-# A simplex with less than this share of its edges' product for a volume is flat but for round-off.
+# A simplex with less than this share of its bounding box for a volume is flat but for round-off.
 _FLAT = 1e-7
 
 
@@ -127,17 +128,18 @@ def over_centres(sides: Sides, centres: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 def volumes(points: np.ndarray, simplices: np.ndarray) -> np.ndarray:
     """Lengths, areas or volumes, in a space of the same dimension or a higher one."""
-    edges = points[simplices[:, 1:]] - points[simplices[:, :1]]
-    count, axes = edges.shape[1:]
-    # The Cauchy-Binet formula, which loses no digits on thin simplices as a Gram matrix would.
-    minors = [np.linalg.det(edges[..., list(some)]) for some in combinations(range(axes), count)]
-    return np.linalg.norm(minors, axis=0) / math.factorial(count)
+    count, parts = simplices.shape[1] - 1, []
+    choices = list(map(list, combinations(range(points.shape[1]), count)))
+    for edges in _spans(points, simplices):
+        # The Cauchy-Binet formula, which loses no digits on thin simplices as a Gram matrix would.
+        parts.append(np.linalg.norm([np.linalg.det(edges[..., some]) for some in choices], axis=0))
+    return np.concatenate(parts) / math.factorial(count)
 
 
 def solid(points: np.ndarray, simplices: np.ndarray) -> np.ndarray:
     """The simplices that are not flat. A thin one along an axis, as at a wall, is not flat."""
-    edges = points[simplices[:, 1:]] - points[simplices[:, :1]]
-    spans = np.sort(np.abs(edges).max(1), 1)[:, -edges.shape[1] :]
+    widths = np.concatenate([np.abs(edges).max(1) for edges in _spans(points, simplices)])
+    spans = np.sort(widths, 1)[:, 1 - simplices.shape[1] :]
     floor = _FLAT * np.maximum(spans, _FLAT * spans[:, -1:]).prod(1)
     return simplices[volumes(points, simplices) > floor]
 
@@ -147,6 +149,12 @@ def distinct(rows: np.ndarray) -> np.ndarray:
     rows = np.sort(rows, 1)
     rows = rows[np.lexsort(rows.T[::-1])]
     return rows[np.diff(rows, axis=0, prepend=-1).any(1)]
+
+
+def _spans(points: np.ndarray, simplices: np.ndarray) -> Iterator[np.ndarray]:
+    """The edges from each simplex's first corner, a block at a time."""
+    for block in np.array_split(simplices, 1 + len(simplices) // _BLOCK):
+        yield points[block[:, 1:]] - points[block[:, :1]]
 
 
 def _distinct_corners(rows: np.ndarray) -> np.ndarray:

@@ -37,7 +37,9 @@ def open_index(path: Path) -> Run:
         raise UserError(f"{path} is cut short or damaged ({error}). Write it again.") from error
     missing = [file for files in parts.values() for file in files if not file.is_file()]
     require(
-        not missing, f"{path} lists files that are missing: {some(missing[:3])}. Copy them too."
+        not missing,
+        f"{path} lists files that are missing: {some(missing[:3])}. Copy them too, "
+        "or give a pattern for the snapshots in place of the index.",
     )
     return Run(path, [partial(_read_parts, list(files)) for files in parts.values()], list(parts))
 
