@@ -6,6 +6,7 @@ from lit_node.networks.global_graph import GlobalGraphNetwork
 from lit_node.networks.gnn import GraphNetwork
 from lit_node.networks.mlp import MlpNetwork
 from lit_node.networks.pod import PodNetwork
+from lit_node.networks.reduced import ReducedNetwork
 from lit_node.networks.spectral import SpectralNetwork
 
 __all__ = [
@@ -15,5 +16,6 @@ __all__ = [
     "MlpNetwork",
     "Network",
     "PodNetwork",
+    "ReducedNetwork",
     "SpectralNetwork",
 ]

@@ -1,0 +1,1 @@
+"""Models on POD coefficients, fitted in closed form: the baselines, and the fallback of `fit`."""

@@ -1,0 +1,95 @@
+"""The classical predictions that a network must beat, each tuned on the validation data."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+
+from lit_node.data.statistics import Statistics
+from lit_node.data.trajectory import Case, Trajectory
+from lit_node.evaluation.reduced.inference import Scheme
+from lit_node.evaluation.reduced.projection import Projection
+from lit_node.evaluation.reduced.search import FADINGS, Candidate, Forecast, Search, best
+from lit_node.evaluation.scores import ErrorCurve, ErrorMeter, Norm
+
+# Scoring forms whole states, so over all cases it looks at no more values and times than these.
+_SCORED_VALUES, _SCORED_TIMES, _FEWEST_TIMES = 2**24, 4096, 4
+_SCHEMES: tuple[Scheme, ...] = ("discrete", "continuous")
+
+
+class TunedBaselines:
+    """Persistence, the mean or a seasonal cycle, interpolation between the runs, DMD, and quadratic
+    operator inference. `errors` has the mean validation error of each that applies to the data.
+    """
+
+    def __init__(
+        self, train: Sequence[Trajectory], val: Sequence[Case], statistics: Statistics, norm: Norm
+    ) -> None:
+        self.norm, self._mean_field = norm, statistics.mean_field.cpu()
+        self.projection = Projection(train, val, statistics)
+        self.search = search = Search(self.projection)
+        found = {
+            "persistence": search.scored(search.mean, FADINGS[:1]),
+            "seasonal_cycle" if search.cycle else "mean": search.cycle or search.mean,
+            "interpolation": search.interpolation,
+        }
+        for name, quadratic in ("dmd", False), ("operator_inference", True):
+            tuned = (search.dynamics(search.mean, quadratic, scheme) for scheme in _SCHEMES)
+            found[name] = best(filter(None, tuned))
+        self.candidates = {name: candidate for name, candidate in found.items() if candidate}
+        curves = self.curves(val)
+        self.errors = {name: mean_error([each[name] for each in curves]) for name in curves[0]}
+
+    @property
+    def best(self) -> str:
+        return min(self.errors, key=self.errors.__getitem__)
+
+    def describe(self) -> dict[str, Any]:
+        """For summary.json."""
+        settings = {name: each.settings for name, each in self.candidates.items() if each.settings}
+        return {"best": self.best, "val": self.errors, "settings": settings}
+
+    def predict(self, name: str, trajectory: Trajectory) -> np.ndarray:
+        """The states at the trajectory's times. Of its own states, only the first is read."""
+        forecast = Forecast(self.candidates[name], self.projection, [trajectory])
+        return np.concatenate(list(forecast.states(0, np.arange(len(trajectory)))))
+
+    def curves(
+        self, cases: Sequence[Case], candidates: Mapping[str, Candidate] | None = None
+    ) -> list[dict[str, ErrorCurve]]:
+        """For each case, each baseline's error. Large data is scored at evenly spread times."""
+        layout, trajectories = self.projection.layout, [case.trajectory for case in cases]
+        forecasts = {
+            name: Forecast(candidate, self.projection, trajectories)
+            for name, candidate in (candidates or self.candidates).items()
+        }
+        allowed = min(_SCORED_TIMES, _SCORED_VALUES // layout.dof) // max(1, len(cases))
+        found = []
+        for number, case in enumerate(cases):
+            rows = np.r_[0, _middles(case, max(_FEWEST_TIMES, allowed))]
+            meter = ErrorMeter(self.norm, layout, self._mean_field, (len(rows), len(forecasts)))
+            streams = [
+                chain.from_iterable(map(torch.from_numpy, each.states(number, rows)))
+                for each in forecasts.values()
+            ]
+            for index, (row, *states) in enumerate(zip(rows.tolist(), *streams, strict=True)):
+                meter.update(index, states, torch.tensor(case.trajectory.states[row]))
+            curves = meter.curves(case.trajectory.times[rows], 1)
+            found.append(dict(zip(forecasts, curves, strict=True)))
+        return found
+
+
+def _middles(case: Case, count: int) -> np.ndarray:
+    """The middle rows of `count` equal parts of what is scored, or all of its rows."""
+    scored = len(case.trajectory) - case.scored_from
+    count = min(count, scored)
+    return case.scored_from + ((np.arange(count) + 0.5) * scored / count).astype(int)
+
+
+def mean_error(curves: Sequence[ErrorCurve]) -> float:
+    """Over the cases in which anything was observed."""
+    means = [curve.mean for curve in curves if not math.isnan(curve.mean)]
+    return sum(means) / len(means) if means else math.inf
