@@ -7,7 +7,7 @@ model:
   substeps: 1
   derivative_epochs: 0
   rollout_length: 60
-  checkpointing: true  # the same gradients in a fraction of the memory
+  checkpointing: null  # only where memory is short; the gradients are the same
   loss: mse
   optimizer: adam
   learning_rate: 1.0e-3

@@ -11,12 +11,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import ONE_CASE, QUIET, TINY, command, summary
+from helpers import ONE_CASE, QUIET, TINY, command, grid_layout, model_of, moving_blob, summary
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from placement import GPU, Placement
 
 import lit_node
 from lit_node import networks
+from lit_node.assimilation.method import FREE
+from lit_node.evaluation.evaluation import Evaluation
 from lit_node.numerics.integrate import METHODS, Solver
 from lit_node.simulators import LotkaVolterra, RcCircuit, StepSample, VortexMerger
 from lit_node.support.errors import UserError
@@ -189,6 +191,26 @@ def test_the_memory_check_asks_the_device_in_use(monkeypatch):
     with pytest.raises(UserError, match="would need"):
         require_room(1e6, torch.device("cuda", 3))
     assert asked == [torch.device("cuda", 3)]
+
+
+@pytest.mark.parametrize(("room", "recomputed"), [(10**12, False), (10**4, True)])
+def test_checkpointing_left_open_follows_the_memory(room, recomputed, monkeypatch):
+    monkeypatch.setattr("lit_node.training.descent.total_memory", lambda device: room)
+    method = prepared("ConvNetwork", checkpointing=None, rollout_length=8)[0].method
+    assert method.losses.checkpointing == recomputed
+
+
+def test_evaluation_turns_tf32_off_and_then_back_on():
+    seen = set()
+
+    def rate(state):
+        seen.add(torch.backends.cudnn.allow_tf32)
+        return -state
+
+    layout = grid_layout(8)
+    Evaluation(model_of(rate, layout), moving_blob(layout, 3), "relative_l2", {"free": FREE}).run()
+    assert seen == {False}
+    assert torch.backends.cudnn.allow_tf32
 
 
 def test_apples_gpu_is_refused_with_the_remedy():

@@ -7,10 +7,11 @@ import yaml
 from helpers import command
 
 from lit_node.commands.arguments import Arguments
-from lit_node.commands.parser import App
+from lit_node.commands.defaults import with_default_config
 from lit_node.runs.slurm import Job
 from lit_node.support.errors import UserError
 
+STORED = Path(__file__).parent / "stored_runs"
 HOSTILE = "$(touch x); y 'z'\n#SBATCH --oops"
 
 
@@ -85,9 +86,10 @@ def test_a_job_signals_and_requeues_itself_alone(runs, address, tmp_path):
         ("--config table.yaml --config a100.yaml", "64-true"),
         ("--config table.yaml --config a100.yaml --config a100_nodes.yaml", "64-true"),
         ("--config table.yaml --config a100.yaml --trainer.precision 32-true", "32-true"),
+        (f"--data.path {STORED}/tank.csv --config a100.yaml", "64-true"),
         ("--config vortex_paper.yaml --config a100.yaml", "bf16-mixed"),
     ],
 )
 def test_a_hardware_config_keeps_a_models_float64(options, precision):
-    app = App("fit", Arguments(options.split()).options, lambda parser: None)
+    app = with_default_config("fit", Arguments(options.split()), lambda parser: None)[0]
     assert app.config["trainer"]["precision"] == precision

@@ -15,7 +15,7 @@ from lit_node.support.errors import require
 from lit_node.support.ranks import all_rows
 from lit_node.training.curriculum import STENCIL, Curriculum
 from lit_node.training.losses import Losses, central_rate
-from lit_node.training.memory import require_room, step_bytes
+from lit_node.training.memory import require_room, step_bytes, total_memory
 from lit_node.training.method import Position, Settings, Task, Training
 from lit_node.training.optimizer import Soap, adam, cosine_factor, skip_unless_finite
 from lit_node.training.replay import ReplayPool
@@ -37,7 +37,7 @@ class GradientDescent(Training):
         self.losses = Losses(
             self.dynamics,
             settings.loss == "rmse",
-            settings.checkpointing,
+            bool(settings.checkpointing),
             settings.adjoint,
             self.pool,
             task.segments.interval_range,
@@ -48,10 +48,16 @@ class GradientDescent(Training):
         task.segments.draw(1, self.curriculum.intervals + 1, np.random.default_rng(0))
 
     def _require_room(self) -> None:
-        recomputed = self.settings.checkpointing or self.settings.adjoint
-        sample = self.task.segments.spread(1)
-        size = step_bytes(self.dynamics, self.solver, sample, self.curriculum.intervals, recomputed)
-        require_room(self.task.batch_size * size, self.device)
+        """Choose checkpointing, if that was left open, and refuse a step that cannot fit."""
+        sample, intervals = self.task.segments.spread(1), self.curriculum.intervals
+
+        def size(recomputed: bool) -> int:
+            one = step_bytes(self.dynamics, self.solver, sample, intervals, recomputed)
+            return self.task.batch_size * one
+
+        if self.settings.checkpointing is None and not self.settings.adjoint:
+            self.losses.checkpointing = size(False) > total_memory(self.device) / 2
+        require_room(size(self.losses.checkpointing or self.settings.adjoint), self.device)
 
     def _matches_derivatives(self, position: Position) -> bool:
         return position.epoch < self.curriculum.derivative_epochs(position.epochs)
@@ -60,11 +66,18 @@ class GradientDescent(Training):
         super().start()
         self.task.segments.keep_on(self.device)
         if self.device.type == "cuda":
-            self.losses.fused = self.settings.compiled
             if self.dynamics.network.takes_cuda_graph or self.settings.compiled:
                 self.losses.record(self.solver)
         elif self.settings.compiled:
             self.losses.compile(dynamic=False)
+
+    def _fuses_kernels(self) -> bool:
+        """Compiling takes many seconds, which only the networks that train for hours repay."""
+        if self.device.type != "cuda" or self.settings.compiled is False:
+            return False
+        network = self.dynamics.network
+        suited = network.takes_half_precision and network.takes_cuda_graph
+        return bool(self.settings.compiled) or (suited and torch.is_autocast_enabled("cuda"))
 
     def start_epoch(self, position: Position) -> None:
         self._requests = None
@@ -90,6 +103,7 @@ class GradientDescent(Training):
         return task.segments[next(self._requests)]
 
     def step(self, batch: Batch, position: Position) -> Tensor:
+        self.losses.fused = self._fuses_kernels()
         full = torch.autocast(self.device.type, enabled=False)
         with nullcontext() if self.dynamics.network.takes_half_precision else full:
             if self._matches_derivatives(position):

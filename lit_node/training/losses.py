@@ -147,6 +147,8 @@ def _fused(field: VectorField) -> VectorField:
     def uniform(state: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
         # Each other layout or need for a gradient would be compiled anew.
         state = state if state.requires_grad else state.detach().requires_grad_()
-        return compiled(state.contiguous(), time.contiguous(), inputs)
+        # On a machine with no C compiler or Triton, torch then warns and runs it uncompiled.
+        with torch._dynamo.config.patch(suppress_errors=True):
+            return compiled(state.contiguous(), time.contiguous(), inputs)
 
     return uniform

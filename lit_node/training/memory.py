@@ -42,9 +42,13 @@ def step_bytes(
     return call * calls + _COPIES * latent.nbytes * intervals
 
 
-def require_room(size: float, device: torch.device) -> None:
+def total_memory(device: torch.device) -> int:
     on_gpu = device.type == "cuda"
-    room = torch.cuda.mem_get_info(device)[1] if on_gpu else psutil.virtual_memory().total
+    return torch.cuda.mem_get_info(device)[1] if on_gpu else psutil.virtual_memory().total
+
+
+def require_room(size: float, device: torch.device) -> None:
+    room = total_memory(device)
     require(
         size < _OVERCOUNT * room,
         f"A training step would need about {size / 1e9:.0f} GB of the {room / 1e9:.0f} here. Lower "

@@ -23,7 +23,7 @@ class Settings:
 
     substeps: int | None
     adjoint: bool
-    checkpointing: bool
+    checkpointing: bool | None
     derivative_epochs: int | None
     rollout_length: int | None
     ramp_epochs: int | None
@@ -35,7 +35,7 @@ class Settings:
     replay: int
     replay_reset: float
     replay_pull: float
-    compiled: bool
+    compiled: bool | None
 
     def check(self, solver: Solver) -> None:
         require_at_least(1, substeps=self.substeps, rollout_length=self.rollout_length)

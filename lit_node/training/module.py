@@ -31,7 +31,7 @@ class NeuralODE(lightning.LightningModule):
     Args:
         network: The right-hand side. By default, a SpectralNetwork. Any torch module will do.
         scaling: Standardise states and rates by the training split.
-        solver: euler, ssprk3 or rk4; torchdiffeq's dopri5, dopri8, bosh3, fehlberg2 or
+        solver: euler, ssprk3, rk4 or rk38; torchdiffeq's dopri5, dopri8, bosh3, fehlberg2 or
             adaptive_heun; or its fixed-step methods, such as torchdiffeq.rk4 (the 3/8 rule).
         substeps: Solver steps per snapshot interval. By default, the fewest that are stable and
             accurate, measured after each epoch.
@@ -39,6 +39,7 @@ class NeuralODE(lightning.LightningModule):
         atol: Of an adaptive solver, in standard deviations of the data.
         adjoint: Find gradients by torchdiffeq's adjoint method.
         checkpointing: Recompute each interval's activations in the backward pass, to save memory.
+            null does so if the step would otherwise fill half of the device's memory.
         derivative_epochs: First match the network to time differences, for this many epochs. null
             takes four fifths of them, or four at most for noisy data.
         rollout_length: Intervals per training segment, after that. null takes as many as the
@@ -57,7 +58,8 @@ class NeuralODE(lightning.LightningModule):
             for the truth at once, which few networks can do.
         hidden_states: Unobserved variables, which start at 0. Training then rolls whole
             trajectories out from their starts.
-        compiled: Compile the training step with torch.compile; on a GPU, into a CUDA graph.
+        compiled: Compile the training step with torch.compile. null compiles the paper's networks,
+            on a GPU and under mixed precision.
     """
 
     def __init__(
@@ -69,7 +71,7 @@ class NeuralODE(lightning.LightningModule):
         rtol: float = 1e-5,
         atol: float = 1e-6,
         adjoint: bool = False,
-        checkpointing: bool = False,
+        checkpointing: bool | None = False,
         derivative_epochs: int | None = 8,
         rollout_length: int | None = 1,
         ramp_epochs: int | None = 0,
@@ -82,7 +84,7 @@ class NeuralODE(lightning.LightningModule):
         replay_reset: float = 0.02,
         replay_pull: float = 0.05,
         hidden_states: int = 0,
-        compiled: bool = False,
+        compiled: bool | None = None,
     ) -> None:
         super().__init__()
         require_at_least(0, hidden_states=hidden_states)

@@ -120,7 +120,7 @@ def whole_steps(config: str, device: str, *options: str) -> Iterator[Row]:
 
 def _peak_memory(ours: bool) -> float:
     """In GB, of a fresh process that takes one step. Its imports and data count too."""
-    paper = Paper("vortex_paper", "cpu")
+    paper = Paper("vortex_paper", "cpu", "--model.checkpointing=true")
     paper.step() if ours else paper.plain_step()
     return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
 
