@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from lit_node.evaluation.evaluation import Evaluation
 from lit_node.runs.folder import RunFolder
-from lit_node.support.files import save_figure
+from lit_node.support.files import best_effort, save_figure
 from lit_node.support.ranks import all_items
 from lit_node.training.datamodule import NO_CASE
 from lit_node.training.loggers import log_figure
@@ -47,8 +47,9 @@ class CaseCallback(Callback):
         else:
             key, stem = f"test/{evaluation.case.name}/{name}", f"test_{evaluation.case.name}_{name}"
         file = run_folder(trainer).figure(stem)
-        save_figure(make(), file)
-        self._drawn.append((key, file))
+        with best_effort(file.name):
+            save_figure(make(), file)
+            self._drawn.append((key, file))
 
     def _due(self, trainer: Trainer) -> bool:
         if trainer.testing:
@@ -72,7 +73,8 @@ class CaseCallback(Callback):
         for key, file in all_items(self._drawn):
             # Nodes may have disks of their own.
             if trainer.is_global_zero and file.exists():
-                log_figure(trainer, key, file)
+                with best_effort(f"The log of {key}"):
+                    log_figure(trainer, key, file)
         self._drawn = []
 
     on_validation_batch_start = on_test_batch_start = _start  # type: ignore[assignment]

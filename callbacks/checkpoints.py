@@ -12,10 +12,16 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from lit_node.evaluation.trust import calibrate
-from lit_node.runs.checkpoint import KEY, read_checkpoint, restore
-from lit_node.support.files import write_durably
+from lit_node.runs.checkpoint import BLEW_UP, KEY, read_checkpoint, restore
+from lit_node.support.files import best_effort, write_durably
 
 from .base import run_folder
+
+# A score from n values has a relative standard error of about 1 / sqrt(n). With few values, the
+# lowest of many epochs' scores is mostly luck. A later epoch has trained for longer, so it then
+# replaces the best one unless it is worse by more than this many standard errors.
+_STANDARD_ERRORS = 4
+_FEW_VALUES = 100
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -47,20 +53,30 @@ class Checkpoints(Checkpoint):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
         folder, metrics = run_folder(trainer), trainer.callback_metrics
         error = float(metrics.get("val/mean_error", math.inf))
-        rank = [-float(metrics.get("val/survived", 0)), math.inf if math.isnan(error) else error]
-        # With no validation yet, the latest epoch is the best there is.
-        # Of many rough scores the lowest is luck, so from a few values it must win by far.
+        rank = [-float(metrics.get("val/survived", -1)), math.inf if math.isnan(error) else error]
         cases = pl_module.data.val_cases
         values = sum(len(c.trajectory) - c.scored_from for c in cases) * pl_module.layout.dof
-        lenient = [rank[0], rank[1] / (1 + 4 / values**0.5 if values < 100 else 1)]
-        if self.best is None or lenient < self.best or "val/mean_error" not in metrics:
+        margin = 1 + _STANDARD_ERRORS / values**0.5 if values < _FEW_VALUES else 1
+        entries: dict[str, Any] = {"steps": trainer.global_step}
+        validated = "val/mean_error" in metrics
+        # With no validation, the latest epoch is the best there is.
+        if self.best is None or [rank[0], rank[1] / margin] < self.best or not validated:
             self.best = min(rank, self.best or rank)
             trainer.save_checkpoint(folder.best, weights_only=False)
-            if trainer.is_global_zero:
-                folder.update_summary(val={"epoch": trainer.current_epoch, "mean_error": error})
+            entries["val"] = {
+                "epoch": trainer.current_epoch,
+                "mean_error": error,
+                "blew_up": self._blew_up,
+            }
         if trainer.is_global_zero:
-            folder.update_summary(steps=trainer.global_step)
+            with best_effort("summary.json"):
+                folder.update_summary(**entries)
         trainer.save_checkpoint(folder.last, weights_only=False)
+
+    @property
+    def _blew_up(self) -> bool:
+        """Whether there has been a validation, and even its best rollout ended early."""
+        return self.best is not None and -1 < self.best[0] <= 0
 
     def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
         """Calibrate the warning. That takes a long rollout, so it is done for best.ckpt alone."""
@@ -73,7 +89,7 @@ class Checkpoints(Checkpoint):
         AtomicCheckpointIO().save_checkpoint(checkpoint, file)
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: Any) -> None:
-        checkpoint[f"{KEY}_config"] = self.config
+        checkpoint[f"{KEY}_config"], checkpoint[BLEW_UP] = self.config, self._blew_up
         data = pl_module.data
         checkpoint[f"{KEY}_seen"] = [each.to_dict() for each in [*data.seen_earlier, data.seen]]
 

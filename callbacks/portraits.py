@@ -9,7 +9,8 @@ from lit_node.explain.equilibria import find_equilibria
 from lit_node.explain.findings import ExplainSettings, analyse
 from lit_node.explain.subject import SMALL, Subject
 from lit_node.plots.portraits import Portraits
-from lit_node.support.files import save_figure
+from lit_node.report.failure import failure
+from lit_node.support.files import best_effort, save_figure
 from lit_node.support.terminal import say
 from lit_node.training.loggers import log_figure
 
@@ -50,16 +51,19 @@ class PhasePortraits(Callback):
                 Portraits(subject, self.settings, find_equilibria(subject)).figures().items()
             ):
                 file = run_folder(trainer).figure(f"train_{name}_epoch_{epoch:04d}")
-                save_figure(draw(), file)
-                log_figure(trainer, f"train/{name}", file)
+                with best_effort(file.name):
+                    save_figure(draw(), file)
+                    log_figure(trainer, f"train/{name}", file)
 
     def on_test_end(self, trainer: Trainer, pl_module: Any) -> None:
         if self._every(trainer, pl_module):
-            self.explain(trainer, pl_module)
+            folder = run_folder(trainer)
+            folder.begin("explain", folder.summary.get("origins", {}).get("test", {}))
+            self.explain(trainer, pl_module, failure(folder.summary))
 
-    def explain(self, trainer: Trainer, module: Any) -> None:
+    def explain(self, trainer: Trainer, module: Any, failed: str | None = None) -> None:
         subject, folder = self.subject(module), run_folder(trainer)
-        findings = analyse(subject, self.settings)
+        findings = analyse(subject, self.settings, failed)
         save_findings(findings, folder.path)
         for name, draw in Portraits(subject, self.settings, findings.equilibria).figures().items():
             file = folder.figure(f"explain_{name}")

@@ -9,14 +9,15 @@ from lightning import Trainer
 
 from lit_node.evaluation.diagnosis import Diagnosis
 from lit_node.evaluation.evaluation import Evaluation
-from lit_node.evaluation.scores import mean_scores
+from lit_node.evaluation.scores import early_ratio, mean_scores
 from lit_node.evaluation.trust import DriftMonitor
 from lit_node.evaluation.watchers import Probe, Snapshots
 from lit_node.plots.curves import case_title, error_curves, probe_series
 from lit_node.plots.fields import comparison
 from lit_node.plots.film import Film
+from lit_node.report.failure import failure
 from lit_node.report.verdict import score_table, unseen, worst_case
-from lit_node.support.files import write_table
+from lit_node.support.files import best_effort, write_table
 from lit_node.support.ranks import all_items
 from lit_node.support.terminal import NORM_LABELS, percent, print_table, say
 from lit_node.training.loggers import MetricsFile, logged_step
@@ -106,6 +107,7 @@ class Report(CaseCallback):
             "mse": free.mse,
             "time_to_10_percent": free.time_to_10_percent,
             "blow_up_time": free.blow_up_time,
+            "early_error_over_persistence": early_ratio(free, curves["persistence"]),
             **{f"{name}/mean_error": c.mean for name, c in curves.items() if name != "free"},
             **evaluation.scores,
             "worst": self._snapshots.worst_place(evaluation.model),
@@ -145,7 +147,8 @@ class Report(CaseCallback):
         folder, norm = run_folder(trainer), pl_module.data.norm
         results, curves = dict(all_items([*self._results.items()])), all_items(self._curves)
         if self._film and worst_case(results) in self._results:
-            self._film.save(folder.film)
+            with best_effort(folder.film.name):
+                self._film.save(folder.film)
         trainer.strategy.barrier()
         if not trainer.is_global_zero:
             return
@@ -156,10 +159,16 @@ class Report(CaseCallback):
         for logger in trainer.loggers:
             logger.log_metrics({f"test/{k}": v for k, v in metrics.items()}, logged_step(trainer))
             logger.save()
-        write_table(folder.path / "errors.csv", [row for rows in curves for row in rows])
+        with best_effort("errors.csv"):
+            write_table(folder.path / "errors.csv", [row for rows in curves for row in rows])
         folder.update_summary(
-            error=norm, time_unit=pl_module.layout.units.get("time"), test=results
+            error=norm,
+            time_unit=pl_module.layout.units.get("time"),
+            test=results,
+            is_table=not pl_module.layout.geometry.ndim,
         )
+        if failed := failure(folder.summary):
+            say(f"{failed}\n")
         for note in [each["note"] for each in results.values() if each["note"]]:
             say(note)
         print_table(

@@ -21,6 +21,7 @@ class Frame(NamedTuple):
     sensors: Tensor | None
     members: Tensor
     alive: Tensor
+    latents: Tensor | None = None
 
 
 class Nudging:
@@ -81,9 +82,11 @@ def nudged_rollouts(
     start: Tensor,
     times: Tensor,
     inputs: Tensor | None,
+    latents: Tensor | None = None,
 ) -> Iterator[dict[str, Frame]]:
     """At each time, the frame of every rollout. None stands for a free rollout.
 
+    `latents` holds the start's hidden states, if they are not zero.
     The loop itself reads no value on the host, so a GPU waits only where a method makes it.
     """
     start = model.statistics.fill(start.to(model.device))
@@ -104,14 +107,17 @@ def nudged_rollouts(
         return flat.reshape(states.shape)
 
     batch = torch.cat(members).reshape(-1, *start.shape)
-    for step in model.stream(batch, times, inputs, correct if nudged else None):
+    if latents is not None:
+        latents = model.dynamics.revise(latents.expand(len(batch), *latents.shape[1:]), batch)
+    for step in model.stream(batch, times, inputs, correct if nudged else None, latents):
         frames = {}
         for name, part in rows.items():
             states, rate, sensors = step.states[part], _mean(step.rates[part]), None
             if name in nudged:
                 nudged[name].corrector.add_rate(rate.flatten().nan_to_num())
                 sensors = nudged[name].sensors
-            frames[name] = Frame(_mean(states), rate, sensors, states, step.alive[part].all())
+            own = None if step.latents is None else step.latents[part]
+            frames[name] = Frame(_mean(states), rate, sensors, states, step.alive[part].all(), own)
         yield frames
 
 

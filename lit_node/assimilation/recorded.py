@@ -11,8 +11,8 @@ from torch import Tensor
 from lit_node.assimilation.corrector import Corrector
 from lit_node.assimilation.measurements import Measurements
 from lit_node.assimilation.method import Method
-from lit_node.assimilation.nudging import Frame, Nudging, nudged_rollouts
-from lit_node.model.model import Model
+from lit_node.assimilation.nudging import Nudging, nudged_rollouts
+from lit_node.model.model import Model, Step
 from lit_node.support.errors import require
 
 
@@ -63,15 +63,18 @@ class RecordedSensors(Nudging):
         device = self.model.device
         return torch.from_numpy(sensors).to(device), torch.from_numpy(means).to(device)
 
-    def rollout(self, start: Tensor, inputs: Tensor | None) -> Iterator[Frame]:
+    def steps(
+        self, start: Tensor, inputs: Tensor | None, latents: Tensor | None = None
+    ) -> Iterator[Step]:
         """The nudged rollout. A free one runs beside it, so that `scores` can compare the two."""
         both = {"corrected": self, "free": None}
-        steps = nudged_rollouts(self.model, both, start, torch.tensor(self.times), inputs)
-        for rows, frames in zip(self._at, steps, strict=True):
+        steps = nudged_rollouts(self.model, both, start, torch.tensor(self.times), inputs, latents)
+        for index, (rows, frames) in enumerate(zip(self._at, steps, strict=True)):
             if len(rows):
                 states = torch.stack([frame.state.flatten() for frame in frames.values()])
                 self._predicted[:, rows] = states[:, self.readings.sensors[rows]].cpu().numpy()
-            yield frames["corrected"]
+            own = frames["corrected"]
+            yield Step(index, own.members, own.rate[None], own.alive, own.latents)
 
     def scores(self) -> dict[str, dict[str, Any]]:
         """By variable, the RMS miss of the held-back readings, in the data's units."""

@@ -17,8 +17,11 @@ from lit_node.plots.sweeps import sweep_curves
 from lit_node.report.run import refresh_report
 from lit_node.support.errors import require
 from lit_node.support.files import save_figure, write_table
+from lit_node.support.receipts import adopt, require_replaceable
 from lit_node.support.terminal import NORM_LABELS, percent_spread, print_table, say, track
 
+# Users keep their own sensor tables under the same name, so sensors.csv needs a receipt.
+_PURPOSE = "recommended sensors"
 _DEFAULT_AXES: dict[str, list[Any]] = {
     "policy": ["deim", "deim_kde", "random", "uniform", "top_rhs", "adaptive"],
     "gain": [0.3, 1.0, 3.0],
@@ -54,8 +57,14 @@ def assimilate(options: list[str]) -> None:
     results = Sweep(run.model, norm, folder.path / "assimilation").run(cases, methods)
     outcomes = list(track(results, "Rollouts", len(cases) * len(methods)))
     rows, groups = [each.row() for each in outcomes], grouped(outcomes)
+    if (folder.path / "assimilation.csv").exists():  # release 0.2.0 wrote no receipts
+        adopt(folder.path / "sensors.csv", _PURPOSE)
+    require_replaceable(folder.path / "sensors.csv", _PURPOSE)
+    run.begin("assimilate")
     write_table(folder.path / "assimilation.csv", rows)
-    write_table(folder.path / "sensors.csv", _recommended(run, cases[0], methods[-1].budget))
+    write_table(
+        folder.path / "sensors.csv", _recommended(run, cases[0], methods[-1].budget), _PURPOSE
+    )
     with logging_to(folder, run.app) as loggers:
         files = {name: folder.figure(f"assimilation_{name}") for name in groups}
         for name, file in files.items():

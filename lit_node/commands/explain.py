@@ -7,10 +7,11 @@ from lit_node.support.terminal import say
 
 def explain(options: list[str]) -> None:
     run = TrainedRun.open("explain", options)
-    app = run.app
+    app, failed = run.app, run.failure()
     app.model.prepare(run.data)
+    run.begin("explain")
     with logging_to(run.folder, app) as loggers:
         trainer = app.build_trainer([], loggers, run.folder.path)
-        app.config_init["portraits"].explain(trainer, app.model)
+        app.config_init["portraits"].explain(trainer, app.model, failed)
     refresh_report(run.folder)
     say(f"findings.json, equilibria.json and figures/explain_*.png are in {run.folder.path}")

@@ -20,12 +20,13 @@ from lit_node.commands.parser import App
 from lit_node.commands.trained import logging_to
 from lit_node.data.splits import describe_splits
 from lit_node.plots.runs import training_curves
+from lit_node.report.failure import never_validated
 from lit_node.report.run import refresh_report
 from lit_node.runs import checkpoint as checkpoints
 from lit_node.runs.config import flattened, read_yaml
 from lit_node.runs.folder import RunFolder, is_leader
 from lit_node.support.errors import require
-from lit_node.support.files import save_figure, write_text
+from lit_node.support.files import best_effort, save_figure, write_text
 from lit_node.support.terminal import NORM_LABELS, say
 from lit_node.training.datamodule import DataModule
 from lit_node.training.wandb import code_version, log_checkpoint
@@ -103,7 +104,7 @@ def _train_and_test(app: App, folder: RunFolder) -> None:
         if not resuming:
             origin["warm_start"] = app.config["warm_start"]
         notes = _assumptions(data)
-        folder.forget_results()
+        folder.forget()
         folder.update_summary(finished=False, data=data.describe(), notes=notes, **origin)
         write_text(folder.config, yaml.safe_dump(config, sort_keys=False))
         say(f"{'Resuming' if resuming else 'Training in'} {folder.path}: {data.describe()}")
@@ -119,6 +120,7 @@ def _train_and_test(app: App, folder: RunFolder) -> None:
         best = checkpoints.read_checkpoint(folder.best)
         app.model.adopt(checkpoints.restore(best, [app.model.network_class]))
         if is_leader():
+            folder.begin("test", {"checkpoint": folder.best.name, **data.origin()})
             say(f"Testing the best checkpoint, from epoch {best['epoch'] + 1}")
         trainer.test(app.model, datamodule=data, verbose=False)
         for logger in loggers:
@@ -137,8 +139,9 @@ def _assumptions(data: DataModule) -> list[str]:
 
 def _finish(app: App, trainer: Trainer, folder: RunFolder) -> None:
     curves = training_curves({"run": [folder.metrics()]}, NORM_LABELS[app.datamodule.norm])
-    save_figure(curves, folder.figure("training"))
-    report = refresh_report(folder)
+    with best_effort("The report"):
+        save_figure(curves, folder.figure("training"))
+        say(f"Report: {refresh_report(folder)}")
     # A run that --trainer.max_time cut short can go on.
     timer = next((each for each in trainer.callbacks if isinstance(each, Timer)), None)  # type: ignore[attr-defined]
     ended = (
@@ -147,7 +150,10 @@ def _finish(app: App, trainer: Trainer, folder: RunFolder) -> None:
     )
     out_of_time = timer is not None and (timer.time_remaining() or 0) <= 0
     folder.update_summary(finished=ended or not out_of_time)
-    say(f"Report: {report}")
+    require(
+        not never_validated(folder.summary),
+        "The fit failed: no epoch gave a finite validation rollout. The report says what to try.",
+    )
 
 
 def _require_same_run(folder: RunFolder, app: App) -> None:

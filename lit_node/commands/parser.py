@@ -126,11 +126,11 @@ class App(LightningCLI):
         if settings["plugins"] is None and SLURMEnvironment.detect():
             # StopOnSignal saves, and the job's script requeues, so Lightning must do neither.
             settings["plugins"] = SLURMEnvironment(auto_requeue=False)
+        # The portraits go last, so that their findings follow the scores and know of a failure.
+        scoring = [self.config_init[k] for k in self.parser.callback_keys if k != "portraits"]
+        callbacks = [*scoring, *callbacks, self.config_init["portraits"]]
         try:
-            return self._instantiate_trainer(
-                settings,
-                [*(self.config_init[key] for key in self.parser.callback_keys), *callbacks],
-            )
+            return self._instantiate_trainer(settings, callbacks)
         except (MisconfigurationException, ValueError) as error:
             raise UserError(f"The trainer's settings do not work: {error}") from error
 

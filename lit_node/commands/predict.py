@@ -1,7 +1,7 @@
-"""`predict`: roll a model out from any state, for any horizon, to NetCDF."""
+"""`predict`: roll a model out from any state, for any horizon, and write the states to a file."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,161 +10,190 @@ import torch
 from lightning.pytorch.cli import LightningArgumentParser
 from torch import Tensor
 
-from lit_node.assimilation.nudging import nudged_rollouts
 from lit_node.commands.sensors import recorded_sensors, report_held_back
+from lit_node.commands.start import Start, find_start
 from lit_node.commands.trained import TrainedRun
-from lit_node.data.layout import Layout
-from lit_node.data.mesh import Mesh
-from lit_node.data.paraview import write_pvd
+from lit_node.data.outputs import (
+    Diagnostics,
+    require_writable,
+    scratch_states,
+    with_sidecars,
+    write_one,
+)
 from lit_node.data.trajectory import Trajectory
-from lit_node.data.writer import creating, write_states
-from lit_node.evaluation.trust import DriftMonitor, Verdict
-from lit_node.readers import read
-from lit_node.readers.initial import read_initial_state
+from lit_node.evaluation.trust import DriftMonitor
+from lit_node.model.model import Model, Step
+from lit_node.model.prediction import (
+    MOST_STEPS,
+    InputsAt,
+    even_times,
+    free_steps,
+    own_times,
+    states_at,
+)
 from lit_node.report.run import refresh_report
 from lit_node.support.errors import require, require_positive
+from lit_node.support.files import best_effort
+from lit_node.support.receipts import adopt
 from lit_node.support.terminal import say, track
 
+_PURPOSE = "prediction"
+# The length of a rollout from a single state, unless --horizon gives one.
 _DEFAULT_SNAPSHOTS = 100
 
 
 def _add_options(parser: LightningArgumentParser) -> None:
     add = parser.add_argument
     add("--case", type=str, help="The trajectory to start from. Default: the first test case.")
-    add("--initial_state", type=str, help="A NetCDF or .npy file to start from instead.")
-    add("--state", type=list[float] | None, help="Or the values of a few variables.")
-    add("--start_time", type=float, help="Which snapshot to start from. Default: the first.")
+    add("--initial_state", type=str, help="A data file or .npy array to start from instead.")
+    add("--state", type=list[float] | None, help="Or the start itself, for a few variables.")
+    add(
+        "--start_time",
+        type=float | str | None,
+        help="The time or date of the snapshot to start from.",
+    )
     add("--horizon", type=float, help="How long. Default: as the data, or 100 snapshots.")
     add("--interval", type=float, help="Time between saved states. Default: as in training.")
     add("--inputs", type=list[float] | None, help="Constant inputs. Default: the case's own.")
     add("--sensors", type=str, help="A table of readings: time, position, variable, value.")
     add("--hold_back", type=float, default=0.2, help="The share of sensors kept for scoring.")
-    add("--output", type=str, help="Default: predictions.nc in the run folder.")
+    add(
+        "--output",
+        type=str,
+        help="A .nc, .csv, .xlsx, .npz, .npy, .mat or .pvd file. Default: RUN/predictions.nc.",
+    )
 
 
+@torch.no_grad()
 def predict(options: list[str]) -> None:
     run = TrainedRun.open("predict", options, _add_options)
     settings, model = run.app.config, run.model
     require_positive(horizon=settings["horizon"], interval=settings["interval"])
-    source = _starting_at(_source(run), settings["start_time"])
-    times = _times(
-        source, settings["horizon"], settings["interval"], float(model.statistics.interval)
-    )
-    output = Path(settings["output"] or run.folder.path / "predictions.nc").expanduser()
-    for given in filter(
-        None, (settings["initial_state"], settings["sensors"], settings["data"]["path"])
-    ):
-        require(
-            output.resolve() != Path(given).expanduser().resolve(),
-            f"{output} is also an input. Give another --output.",
-        )
-    inputs = _inputs(model.layout, source, times, settings["inputs"])
-    measured = recorded_sensors(run, source, times) if settings["sensors"] else None
-    first, monitor = torch.from_numpy(source.states[0]), DriftMonitor(model, times)
+    if failed := run.failure():
+        say(failed)
+    start = find_start(run)
+    source, inputs = start.source, _inputs(start.source, settings["inputs"], model)
+    saved = _saved_times(start, settings["horizon"], settings["interval"], model)
+    times = own_times(model, source.times, saved[-1])
+    output = _output(run, source, len(saved))
 
-    with torch.no_grad(), creating(output, model.layout, times, {}, first.numpy().dtype) as file:
+    sensors = recorded_sensors(run, source, times) if settings["sensors"] else None
+    if sensors:
+        steps = sensors.steps(start.state, inputs(times), start.latents)
+    else:
+        steps = free_steps(model, start.state, times, inputs(times), start.latents)
+    outcome: dict[str, Any] = {"distrust_from": None, "blow_up_time": None}
+    monitor, show = DriftMonitor(model, times), source.layout.clock.show
 
-        def states() -> Iterator[Tensor]:
-            if measured:
-                frames = measured.rollout(first, inputs)
+    def watched() -> Iterator[Step]:
+        for step in track(steps, "Rolling out", len(times)):
+            if step.alive.all():
+                monitor.see(step.index, step.states.mean(0), step.rates.mean(0))
             else:
-                steps = nudged_rollouts(model, {"free": None}, first, torch.tensor(times), inputs)
-                frames = (each["free"] for each in steps)
-            for index, frame in enumerate(frames):
-                if not frame.alive:
-                    file.blow_up_time = times[index]
-                    say(f"The rollout blew up at t = {times[index]:g}; later states are NaN.")
-                    return
-                monitor.see(index, frame.state, frame.rate)
-                yield model.masked(frame.state)
+                outcome["blow_up_time"] = float(times[step.index])
+                say(f"The rollout blew up at t = {show(times[step.index])}; later states are NaN.")
+            yield step
 
-        write_states(file, model.layout, track(states(), "Rolling out", len(times)))
-        if measured:
-            report_held_back(run, measured)
-        else:
-            _warn(file, monitor.verdict())
-        outcome = {name: getattr(file, name, None) for name in ("distrust_from", "blow_up_time")}
-    outcome |= {"case": source.name, "end": times[-1], "file": output.name}
-    run.folder.update_summary(prediction=outcome)
-    refresh_report(run.folder)
-    if isinstance(model.layout.geometry, Mesh):
-        write_pvd(output.with_suffix(".pvd"), read(output)[0])
-        say(f"For ParaView: {output.with_suffix('.pvd')}")
-    say(f"Wrote {len(times)} states of {source.name}, up to t = {times[-1]:g}, to {output}")
+    shape = (len(saved), *model.layout.shape)
+    with scratch_states(output, shape, start.state.numpy().dtype) as states:
+        count = 0
+        for count, state in enumerate(states_at(model, watched(), times, saved, inputs), 1):
+            states[count - 1] = model.masked(state).cpu().numpy()
+        states[count:] = np.nan
+        curves = {} if sensors else _warning(monitor, saved, outcome, show)
+        notes = Diagnostics(curves, {k: v for k, v in outcome.items() if v is not None})
+        given = inputs(saved)
+        used = None if given is None else given.numpy()
+        write_one(
+            output, Trajectory(source.name, saved, states, source.layout, used), _PURPOSE, notes
+        )
+
+    outcome |= {"case": source.name, "end": float(saved[-1]), "file": output.name}
+    outcome |= {"clock": source.layout.clock.attributes}
+    _record(run, outcome, report_held_back(sensors) if sensors else None)
+    for index in with_sidecars(output, source.layout)[1:-1]:
+        say(f"For ParaView: {index}")
+    say(f"Wrote {len(saved)} states of {source.name}, up to t = {show(saved[-1])}, to {output}")
 
 
-def _inputs(
-    layout: Layout, source: Trajectory, times: np.ndarray, given: list[float] | None
-) -> Tensor | None:
-    values = source.inputs_at(times) if given is None else np.tile(given, (len(times), 1))
+def _saved_times(
+    start: Start, horizon: float | None, interval: float | None, model: Model
+) -> np.ndarray:
+    times = start.source.times[start.source.times <= start.end]
+    if horizon is None and interval is None and len(times) > 1:
+        return times
+    interval = interval or float(model.statistics.interval)
+    horizon = horizon or float(np.ptp(times)) or _DEFAULT_SNAPSHOTS * interval
+    require(math.isfinite(interval), "--interval must be a finite number.")
     require(
-        len(layout.input_names) == (0 if values is None else values.shape[1]),
-        f"This model takes the inputs {list(layout.input_names)}. Give as many with --inputs.",
+        horizon / interval <= MOST_STEPS,
+        f"That is {horizon / interval:.3g} snapshots, and the limit is {MOST_STEPS:.0e}. "
+        "Lower --horizon, or raise --interval.",
     )
-    return None if values is None else torch.tensor(values)
+    saved = even_times(times[0], horizon, interval)
+    require(
+        (np.diff(saved) > 0).all(),
+        f"Times near {times[0]:g} cannot be told apart so finely. Raise --horizon or --interval.",
+    )
+    return saved
 
 
-def _warn(file: Any, verdict: Verdict | None) -> None:
-    if verdict is None:
+def _inputs(source: Trajectory, given: list[float] | None, model: Model) -> InputsAt:
+    def inputs_at(times: np.ndarray) -> Tensor | None:
+        values = source.inputs_at(times) if given is None else np.tile(given, (len(times), 1))
+        return None if values is None or not values.size else torch.tensor(values)
+
+    names, first = list(model.layout.input_names), inputs_at(source.times[:1])
+    require(
+        len(names) == (0 if first is None else first.shape[1]),
+        f"This model takes the inputs {names}. Give as many with --inputs.",
+    )
+    return inputs_at
+
+
+def _output(run: TrainedRun, source: Trajectory, snapshots: int) -> Path:
+    """The file to write, once it is known that writing it harms neither a file nor the data."""
+    settings = run.app.config
+    output = Path(settings["output"] or run.folder.path / "predictions.nc").expanduser()
+    files = with_sidecars(output, source.layout)
+    for given in (settings["initial_state"], settings["sensors"], settings["data"]["path"]):
+        data = Path(given).expanduser().resolve() if given else None
+        for file in (each.resolve() for each in files):
+            # A file that joined a folder or pattern of data would later be scored as the truth.
+            require(
+                data is None or not (data in (file, file.parent) or file.match(str(data))),
+                f"{file.name} is, or would join, the input {given}. Give another --output.",
+            )
+    earlier = None if settings["output"] else run.folder.summary.get("prediction")
+    if earlier and earlier["file"] == output.name:
+        for file in files:  # release 0.2.0 wrote them with no receipts
+            adopt(file, _PURPOSE)
+    require_writable(output, source.layout, snapshots, _PURPOSE)
+    return output
+
+
+def _warning(
+    monitor: DriftMonitor, saved: np.ndarray, outcome: dict[str, Any], show: Callable[[float], str]
+) -> dict[str, Any]:
+    """Say how far the rollout can be trusted, note that in `outcome`, and estimate its error."""
+    if (verdict := monitor.verdict()) is None:
         say("This checkpoint gives no warning: only a finished run's best one is calibrated.")
-        return
-    file.createVariable("estimated_error", "f4", ("time",))[:] = verdict.estimated_error
-    file["estimated_error"].lit_node_role = "diagnostic"
+        return {}
+    outcome["distrust_from"] = verdict.distrust_from
     if verdict.distrust_from is None:
         say("No sign of failure in this rollout. A change of physics, such as Re, would show none.")
     else:
-        file.distrust_from = verdict.distrust_from
-        say(f"Do not trust this rollout from t = {verdict.distrust_from:g} on.")
+        say(f"Do not trust this rollout from t = {show(verdict.distrust_from)} on.")
+    errors = np.interp(saved, verdict.times, verdict.estimated_error)
+    return {"estimated_error": np.nan_to_num(errors, nan=np.inf, posinf=np.inf)}
 
 
-def _source(run: TrainedRun) -> Trajectory:
-    settings, data = run.app.config, run.app.datamodule
-    if state := settings["state"]:
-        choices = [
-            Trajectory(
-                "--state",
-                np.zeros(1),
-                run.model.checked(state).cpu().numpy()[None],
-                run.model.layout,
-            )
-        ]
-    elif path := settings["initial_state"]:
-        choices = read_initial_state(Path(path).expanduser(), run.model.layout, data.reader_options)
-    else:
-        choices = [case.trajectory for case in run.data.test_cases]
-        choices += data.trajectories
-    names = list(dict.fromkeys(each.name for each in choices))
-    name = settings["case"] or names[0]
-    require(name in names, f"Unknown case {name!r}. Choose from {', '.join(names)}.")
-    # A start time may lie anywhere in the whole trajectory, which comes last.
-    matches = [each for each in choices if each.name == name]
-    return matches[0 if settings["start_time"] is None else -1]
-
-
-def _starting_at(source: Trajectory, time: float | None) -> Trajectory:
-    if time is None:
-        return source
-    if len(source) == 1:
-        return Trajectory(source.name, np.array([time]), source.states, source.layout)
-    index = int(np.abs(source.times - time).argmin())
-    require(
-        abs(source.times[index] - time) <= 0.01 * np.diff(source.times).min(),
-        f"{source.name} has no snapshot at t = {time:g}. Nearest: {source.times[index]:.10g}.",
-    )
-    return source.between(index)
-
-
-def _times(
-    source: Trajectory, horizon: float | None, interval: float | None, usual: float
-) -> np.ndarray:
-    if horizon is None and interval is None and len(source) > 1:
-        return source.times
-    interval = interval or usual
-    horizon = horizon or float(np.ptp(source.times)) or _DEFAULT_SNAPSHOTS * interval
-    require(
-        horizon / interval <= 1e7,
-        f"That is {horizon / interval:.3g} snapshots, and the limit is ten million. "
-        "Lower --horizon, or raise --interval.",
-    )
-    steps = max(1, math.ceil(horizon / interval - 1e-6))
-    return source.times[0] + np.minimum(np.arange(steps + 1) * interval, horizon)
+def _record(run: TrainedRun, outcome: dict[str, Any], held_back: dict[str, Any] | None) -> None:
+    """Put this prediction in the run's report, in place of all that the last one left there."""
+    if run.is_read_only and run.app.config["output"]:
+        return
+    with best_effort("The run's report"):
+        run.begin("predict")
+        scores = {"held_back": held_back} if held_back else {}
+        run.folder.update_summary(prediction=outcome, **scores)
+        refresh_report(run.folder)

@@ -44,9 +44,8 @@ def _sound(run: TrainedRun, readings: Measurements) -> Measurements:
     return readings.where(~wild)
 
 
-def report_held_back(run: TrainedRun, sensors: RecordedSensors) -> None:
+def report_held_back(sensors: RecordedSensors) -> dict[str, Any]:
     scores = sensors.scores()
-    run.folder.update_summary(held_back=scores)
     if outside := int((~sensors.within).sum()):
         say(f"{outside} readings lie outside the rollout's times, and were not used.")
     rows = [
@@ -59,3 +58,4 @@ def report_held_back(run: TrainedRun, sensors: RecordedSensors) -> None:
             ["variable", "readings", "free", "corrected"],
             rows,
         )
+    return scores

@@ -9,6 +9,7 @@ from lit_node.support.terminal import say
 def test(options: list[str]) -> None:
     run = TrainedRun.open("test", options)
     app, data = run.app, run.data
+    run.begin("test")
     with logging_to(run.folder, app) as loggers:
         trainer = app.build_trainer(
             [Report(), Checkpoints(), StopOnSignal()], loggers, run.folder.path

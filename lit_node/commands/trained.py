@@ -15,8 +15,10 @@ from lit_node.commands.parser import STORED_SECTIONS, App
 from lit_node.data.seen import divided_as_seen, has_only_grown
 from lit_node.data.trajectory import Case
 from lit_node.model.model import Model
+from lit_node.report.failure import failure
 from lit_node.runs import checkpoint as checkpoints
-from lit_node.runs.folder import RunFolder, is_leader
+from lit_node.runs.checkpoint import BLEW_UP
+from lit_node.runs.folder import RunFolder, is_leader, slug
 from lit_node.support.errors import UserError, require
 from lit_node.support.terminal import say
 from lit_node.training.datamodule import DataModule
@@ -76,17 +78,44 @@ class TrainedRun:
         return module.model.to("cuda" if cuda else "cpu")
 
     @cached_property
+    def _home(self) -> RunFolder | None:
+        """The folder that --run_dir names, or else the one that holds the checkpoint."""
+        given = self.app.config["run_dir"]
+        return RunFolder(Path(given).expanduser()) if given else RunFolder.holding(self.file)
+
+    @cached_property
+    def is_read_only(self) -> bool:
+        return self._home is not None and not self._home.is_writable
+
+    @cached_property
     def folder(self) -> RunFolder:
-        if given := self.app.config["run_dir"]:
-            folder = RunFolder(Path(given).expanduser())
+        """Where the results go: the run's own folder, or a new one if it has none to write in."""
+        if self._home is None:
+            folder = RunFolder.new(self.file.stem)
+        elif self.is_read_only:
+            folder = RunFolder.new(slug(self._home.path.resolve().name))
+            say(f"{self._home.path} is read-only, so the results go to {folder.path}.")
+        else:
+            folder = self._home
             if not folder.summary:
                 folder.require_trainable()
-        else:
-            folder = RunFolder.holding(self.file) or RunFolder.new(self.file.stem)
         if not folder.summary and is_leader():
             # So that later commands know the folder, and `fit` leaves it alone.
             folder.update_summary(finished=True)
         return folder
+
+    def begin(self, result: str) -> None:
+        """Clear the folder of what the new result replaces, and note where that comes from."""
+        # A prediction from the user's own state has not read the data, and must not need it.
+        data, folder = self.data.origin() if "data" in vars(self) else {}, self.folder
+        if is_leader():
+            folder.begin(result, {"checkpoint": self.file.name, **data})
+
+    def failure(self) -> str | None:
+        """What the run's scores say is wrong with the fit, if anything."""
+        run = RunFolder.holding(self.file)
+        summary = run.summary if run else {"val": {"blew_up": self.checkpoint.get(BLEW_UP, False)}}
+        return failure(summary)
 
     @cached_property
     def data(self) -> DataModule:

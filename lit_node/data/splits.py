@@ -156,11 +156,12 @@ def _chosen(
         )
     parts = [(number, rows_within(each, *ends)) for number, each in enumerate(trajectories)]
     parts = [(number, rows) for number, rows in parts if rows.stop - rows.start > 1]
+    show = trajectories[0].layout.clock.show
     first, last = min(t.times[0] for t in trajectories), max(t.times[-1] for t in trajectories)
     require(
         parts,
-        f"{option}: the span {ends[0]:.10g}..{ends[1]:.10g} holds under two snapshots. "
-        f"The data's times run from {first:.10g} to {last:.10g}.",
+        f"{option}: the span {show(ends[0])}..{show(ends[1])} holds under two snapshots. "
+        f"The data's times run from {show(first)} to {show(last)}.",
     )
     return parts
 
@@ -190,23 +191,20 @@ def _span(items: Sequence[str | int | float], layout: Layout) -> tuple[float, fl
     if len(ends) != 2:
         return None
     try:
-        start, end = (_time(each.strip(), layout) if each.strip() else None for each in ends)
+        start, end = (layout.clock.parse(each) if each.strip() else None for each in ends)
     except ValueError:
         return None
     return -math.inf if start is None else start, math.inf if end is None else end
 
 
-def _time(text: str, layout: Layout) -> float:
-    return float(text)
-
-
 def describe_splits(splits: Splits) -> str:
     """What is held out, in a sentence or two."""
+    show = splits.layout.clock.show
 
     def listed(cases: Sequence[Case]) -> str:
         trained = {each.name for each in splits.train}
         parts = [
-            case.label + (f" from {first:.8g} to {last:.8g}" if case.name in trained else "")
+            case.label + (f" from {show(first)} to {show(last)}" if case.name in trained else "")
             for case in cases[:_NAMES_LISTED]
             for first, last in [case.trajectory.times[[case.scored_from - 1, -1]]]
         ]

@@ -33,11 +33,11 @@ def with_known_start(case: Case, movable: bool = True) -> Case:
     states = early.states[:]
     known = ~np.isnan(states).reshape(len(early), -1)
     observed = known.any(0)
-    row = 0
+    row, show = 0, layout.clock.show
     if movable and case.scored_from == 1 and observed.any():
         complete = known[:, observed].all(1)
         row = int(complete.argmax() if complete.any() else known[:, observed].argmax(0).max())
-    notes = [f"It starts at t = {early.times[row]:.8g} instead."] if row else []
+    notes = [f"It starts at t = {show(early.times[row])} instead."] if row else []
     state, used = states[row], row
     if gaps := int(missing(state, layout).sum()):
         state, used = _interpolated_in_time(states, early.times, row)
@@ -45,7 +45,7 @@ def with_known_start(case: Case, movable: bool = True) -> Case:
         unknown = int(missing(state, layout).sum())
         notes += [f"{gaps - unknown} of them are interpolated."] * (gaps > unknown)
         notes += [f"For {unknown}, the training mean stands in."] * (unknown > 0)
-    note = f"The snapshot of {case.name} at t = {early.times[0]:.8g} has missing values."
+    note = f"The snapshot of {case.name} at t = {show(early.times[0])} has missing values."
     return replace(
         case,
         trajectory=with_first_state(trajectory.between(row), state),

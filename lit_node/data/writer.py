@@ -38,7 +38,7 @@ def creating(
     purpose: str = RESULT,
 ) -> Iterator[netCDF4.Dataset]:
     """A file with its coordinates and an empty variable per channel. It appears when complete."""
-    _require_room(path, max(1, len(series)) * len(times) * layout.dof * np.dtype(dtype).itemsize)
+    require_room(path, max(1, len(series)) * len(times) * layout.dof * np.dtype(dtype).itemsize)
     with replacing(path, purpose) as draft, netCDF4.Dataset(draft, "w") as file:
         file.setncatts({"lit_node_format": FORMAT_VERSION, **attributes})
         if series:
@@ -125,7 +125,7 @@ def write_trajectories(
             write_states(file, layout, trajectory.snapshots(), number)
 
 
-def _require_room(path: Path, size: int) -> None:
+def require_room(path: Path, size: int) -> None:
     free = shutil.disk_usage(next(each for each in path.resolve().parents if each.exists())).free
     require(
         size < free,

@@ -64,6 +64,19 @@ class ErrorCurve:
         return float(self.times[where.argmax()]) if where.any() else None
 
 
+def early_ratio(curve: ErrorCurve, persistence: ErrorCurve) -> float:
+    """The mean error over persistence's, up to the time when the state has moved its usual way.
+
+    That is the first time at which persistence's error reaches its own mean.
+    """
+    own, held = curve.errors[1:], persistence.errors[1:]
+    own, held = own[~np.isnan(held)], held[~np.isnan(held)]
+    if not held.any():
+        return math.nan
+    early = slice(1 + int((held >= min(held.mean(), held.max())).argmax()))
+    return float(own[early].sum() / held[early].sum())
+
+
 def mean_scores(cases: Sequence[Mapping[str, object]]) -> dict[str, float]:
     """Each number's mean over the cases that have it."""
     found = defaultdict(list)

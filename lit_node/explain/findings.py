@@ -1,5 +1,6 @@
 """The whole analysis, as data and as sentences."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -13,7 +14,18 @@ from lit_node.explain.solvers import compare_solvers
 from lit_node.explain.subject import Subject
 from lit_node.support.errors import require, require_at_least, require_positive
 
+# With data near less than this share of its bounding box, most of a plot shows extrapolation.
 _LEAST_COVERAGE = 0.25
+# Random points by which that share is measured, to within a percent.
+_COVERAGE_POINTS = 4096
+# The length of a long run, in durations of the data. A field's steps cost far more.
+_SPANS, _FIELD_SPANS = 10, 2
+# A plot of every pair of more coordinates could not be read.
+_MOST_COORDINATES = 6
+_BLOWS_UP = (
+    "This fit failed: its rollout blows up on the data that it is meant to follow. Try more solver "
+    "steps (--model.substeps), or training on longer rollouts (--model.rollout_length)."
+)
 
 
 @dataclass
@@ -43,7 +55,10 @@ class ExplainSettings:
     def __post_init__(self) -> None:
         require_positive(spans=self.spans)
         require_at_least(1, components=self.components, starts=self.starts)
-        require(max(self.components, len(self.probes)) <= 6, "Give at most 6 components or probes.")
+        require(
+            max(self.components, len(self.probes)) <= _MOST_COORDINATES,
+            f"Give at most {_MOST_COORDINATES} components or probes.",
+        )
         require(all(len(each) == 3 for each in self.triples), "Each triple needs three variables.")
 
     def check_names(self, names: Sequence[str]) -> None:
@@ -55,7 +70,10 @@ class ExplainSettings:
 
 @dataclass(frozen=True)
 class Findings:
-    """States are in `coordinates`: the variables, or for a field its components or probes."""
+    """States are in `coordinates`: the variables, or for a field its components or probes.
+
+    `ranges` has the data's range in each coordinate, and `failure` says why the fit is of no use.
+    """
 
     coordinates: list[str]
     equilibria: list[Equilibrium]
@@ -66,6 +84,8 @@ class Findings:
     doubts: list[str]
     anomalies: list[dict[str, Any]]
     solvers: dict[str, Any]
+    ranges: list[float]
+    failure: str | None
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self) | {"sentences": list(sentences(asdict(self)))}
@@ -74,28 +94,41 @@ class Findings:
         return "\n".join(sentences(asdict(self)))
 
 
-def analyse(subject: Subject, settings: ExplainSettings) -> Findings:
+def analyse(subject: Subject, settings: ExplainSettings, failure: str | None = None) -> Findings:
+    """`failure` is what the scores of the fit have already shown to be wrong with it."""
     settings.check_names(subject.view.names)
     constraints = check_constraints(subject, settings.positive, settings.conserved)
-    coverage = float(subject.is_near_data(subject.view, subject.scatter(subject.view, 4096)).mean())
+    coverage = float(
+        subject.is_near_data(subject.view, subject.scatter(subject.view, _COVERAGE_POINTS)).mean()
+    )
     doubts = [
         f"it breaks the rule that {each['constraint']}" for each in constraints if each["broken"]
     ]
-    # The box of a few components says little of where a large state may go.
+    # Coverage counts only if the view shows the whole state: components leave directions out.
     if subject.is_learned and subject.view.kind == "whole" and coverage < _LEAST_COVERAGE:
         doubts.append(
             f"data lies near only {coverage:.0%} of its box, so train from more initial states"
         )
-    spans = settings.spans or (10 if subject.is_small else 2)
+    spans = settings.spans or (_SPANS if subject.is_small else _FIELD_SPANS)
     starts = subject.trajectories[: settings.starts if subject.is_small else 1]
+    runs, solvers = [long_run(subject, each, spans) for each in starts], compare_solvers(subject)
+    diverges = any(
+        run["kind"] == "diverges" and run["time"] <= start.times[-1]
+        for run, start in zip(runs, starts, strict=True)
+    )
+    blows_up = any(each["own"] and each["error"] == math.inf for each in solvers["rollouts"])
+    if subject.is_learned and (diverges or blows_up):
+        failure = failure or _BLOWS_UP
     return Findings(
         subject.space.names,
         find_equilibria(subject),
         moving_equilibria(subject),
-        [long_run(subject, each, spans) for each in starts],
+        runs,
         constraints,
         coverage,
         doubts,
         find_anomalies(subject),
-        compare_solvers(subject),
+        solvers,
+        subject.bounds(subject.space)[1].tolist(),
+        failure,
     )

@@ -10,6 +10,9 @@ from jinja2 import Environment, PackageLoader
 from lit_node import __version__
 from lit_node.support.files import write_text
 
+# The heading of the answer that the page sets apart, above the others.
+FAILED = "Read this first"
+
 
 @dataclass
 class Section:
@@ -27,7 +30,10 @@ def write_page(
     environment.filters["embedded"] = _embedded
     filled = [each for each in sections if each.text or each.table or each.images]
     content = {"title": title, "lead": lead, "verdict": verdict, "sections": filled}
-    write_text(file, environment.get_template("page.html").render(content, version=__version__))
+    write_text(
+        file,
+        environment.get_template("page.html").render(content, version=__version__, failed=FAILED),
+    )
     return file
 
 

@@ -1,10 +1,13 @@
 """A run's report.html."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lit_node.report.page import Section, write_page
+from lit_node.data.clock import Clock
+from lit_node.report.failure import failure
+from lit_node.report.page import FAILED, Section, write_page
 from lit_node.report.verdict import label, score_table, verdict, worst_case
 from lit_node.runs.config import flattened, read_yaml
 from lit_node.runs.folder import RunFolder, slug
@@ -22,14 +25,21 @@ def refresh_report(folder: RunFolder) -> Path:
     sections: list[Section] = []
     if summary.get("test"):
         answers, sections = verdict(summary), [*_test(folder, summary)]
+    if failed := failure(summary):
+        answers = {FAILED: failed} | answers
     findings = folder.path / "findings.txt"
     sentences = findings.read_text(encoding="utf-8").splitlines() if findings.exists() else []
     settings = flattened(read_yaml(folder.config)) if folder.config.exists() else {}
     rows = [[name, str(value)] for name, value in settings.items() if value is not None]
     sections += [
-        Section("What the model has learned", sentences, images=_figures(folder, "explain_*")),
-        _sweep(folder),
-        _prediction(summary),
+        _credited(
+            Section("What the model has learned", sentences, images=_figures(folder, "explain_*")),
+            summary,
+            "explain",
+        ),
+        _credited(_sweep(folder), summary, "assimilate"),
+        _credited(_prediction(summary), summary, "predict"),
+        Section("How the data was read", summary.get("notes", [])),
         Section("Training", images=_figures(folder, "training")),
         Section("Settings", table=(["setting", "value"], rows) if rows else None, folded=True),
     ]
@@ -40,6 +50,15 @@ def refresh_report(folder: RunFolder) -> Path:
     )
 
 
+def _credited(section: Section, summary: Mapping[str, Any], result: str) -> Section:
+    """With the checkpoint and data that it comes from, which other sections need not share."""
+    origin = summary.get("origins", {}).get(result)
+    if not origin or not (section.text or section.table):
+        return section
+    data = f", on {Path(origin['data']).name}" if origin.get("data") else ""
+    return replace(section, text=[*section.text, f"From {origin['checkpoint']}{data}."])
+
+
 def _figures(folder: RunFolder, *patterns: str) -> list[Path]:
     return [f for each in patterns for f in sorted((folder.path / "figures").glob(f"{each}.png"))]
 
@@ -48,7 +67,8 @@ def _test(folder: RunFolder, summary: Mapping[str, Any]) -> Iterator[Section]:
     results, worst = summary["test"], worst_case(summary["test"])
     norm = NORM_LABELS[summary["error"]]
     note = f"The free rollout's {norm}, then the mean error of corrected rollouts and baselines."
-    yield Section("Scores", [note], score_table(results))
+    starts = [each["note"] for each in results.values() if each.get("note")]
+    yield _credited(Section("Scores", [note, *starts], score_table(results)), summary, "test")
     yield Section("The worst case in motion", images=[folder.film] if folder.film.exists() else [])
     for name in sorted(results, key=lambda each: each != worst):
         images = _figures(folder, *(f"test_{slug(name)}_{each}" for each in _CASE_FIGURES))
@@ -84,13 +104,15 @@ def _sweep(folder: RunFolder) -> Section:
 def _prediction(summary: Mapping[str, Any]) -> Section:
     text, rows = [], []
     if found := summary.get("prediction"):
-        text.append(f"{found['file']} holds a rollout of {found['case']} to t = {found['end']:g}.")
+        show = Clock(**found.get("clock", {})).show
+        end = show(found["end"])
+        text.append(f"{found['file']} holds a rollout of {found['case']} to t = {end}.")
         for key, words in (
             ("distrust_from", "Do not trust it from"),
             ("blow_up_time", "It blew up at"),
         ):
             if found[key] is not None:
-                text.append(f"{words} t = {found[key]:g}.")
+                text.append(f"{words} t = {show(found[key])}.")
     for name, scores in (summary.get("held_back") or {}).items():
         misses = (scores[key] for key in ("free", "corrected"))
         rows.append([name, *("blew up" if miss is None else f"{miss:.4g}" for miss in misses)])

@@ -23,6 +23,8 @@ from lit_node.support.files import require_known_format
 
 KEY = "lit_node"
 _FORMAT = 2
+# The entry that says whether the validation rollout has blown up in every epoch so far.
+BLEW_UP = f"{KEY}_blew_up"
 # The names that format 1 gave to tensors, and today's.
 _RENAMED = {
     "dynamics.statistics.patterns": "modes.basis",

@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
@@ -130,19 +131,37 @@ class RunFolder:
         summary = self.summary | {"lit_node_format": FORMAT_VERSION} | entries
         write_json(self.path / "summary.json", summary)
 
-    def forget(self, result: str) -> None:
-        """Remove a result of `_RESULTS`, so that no part of it shows beside a later one."""
-        entries, patterns = _RESULTS[result]
-        for file in [each for pattern in patterns for each in self.path.glob(pattern)]:
-            discard(file)
-        if set(entries) & set(summary := self.summary):
-            kept = {key: value for key, value in summary.items() if key not in entries}
-            write_json(self.path / "summary.json", kept)
+    def begin(self, result: str, origin: Mapping[str, Any]) -> None:
+        """Make way for a new result, from the checkpoint and data that `origin` names.
 
-    def forget_results(self) -> None:
-        """For when the weights are about to change."""
-        for result in _RESULTS:
-            self.forget(result)
+        The last result of that kind goes, and so does any that rests on an older state of the data.
+        """
+        self.forget(result)
+        for other, earlier in self.summary.get("origins", {}).items():
+            same_file = origin.get("data") and earlier.get("data") == origin["data"]
+            if same_file and earlier["fingerprint"] != origin["fingerprint"]:
+                self.forget(other)
+        self.update_summary(origins=self.summary.get("origins", {}) | {result: origin})
+
+    def forget(self, *results: str) -> None:
+        """Remove these results, or all, so that no part of one shows beside a later one."""
+        if not (summary := self.summary):
+            return
+        for result in results or _RESULTS:
+            entries, patterns = _RESULTS[result]
+            for file in [each for pattern in patterns for each in self.path.glob(pattern)]:
+                discard(file)
+            summary = {key: value for key, value in summary.items() if key not in entries}
+            summary.get("origins", {}).pop(result, None)
+        write_json(self.path / "summary.json", summary)
+
+    @property
+    def is_writable(self) -> bool:
+        try:
+            tempfile.TemporaryFile(dir=self.path).close()
+        except OSError:
+            return not self.path.exists()
+        return True
 
     def require_trainable(self) -> None:
         if summary := self.summary:

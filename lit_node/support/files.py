@@ -102,21 +102,20 @@ def save_figure(figure: Any, target: Path, purpose: str = RESULT) -> None:
         figure.savefig(draft, **quick)
 
 
+def as_text(value: Any) -> Any:
+    """A user's name that a spreadsheet would run as a formula gets a leading quote."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+
+
 def write_table(target: Path, rows: Sequence[Mapping[str, Any]], purpose: str = RESULT) -> None:
-    """As CSV. A user's name that a spreadsheet would run as a formula gets a leading quote."""
-
-    def cell(value: Any) -> Any:
-        return (
-            f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
-        )
-
+    """As CSV, with a column for every key of any row."""
     with (
         replacing(target, purpose) as draft,
         draft.open("w", newline="", encoding="utf-8") as stream,
     ):
         writer = csv.DictWriter(stream, list({column: None for row in rows for column in row}))
         writer.writeheader()
-        writer.writerows({column: cell(value) for column, value in row.items()} for row in rows)
+        writer.writerows({column: as_text(value) for column, value in row.items()} for row in rows)
 
 
 def read_table(path: Path) -> list[dict[str, str]]:

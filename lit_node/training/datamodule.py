@@ -14,7 +14,7 @@ from lit_node.data.profile import Profile
 from lit_node.data.seen import Seen, labelled_as_seen
 from lit_node.data.splits import split_trajectories
 from lit_node.data.starts import with_known_start
-from lit_node.data.trajectory import Case, Splits, Trajectory
+from lit_node.data.trajectory import Case, Splits, Trajectory, fingerprint
 from lit_node.evaluation.scores import Norm
 from lit_node.readers import read
 from lit_node.readers.initial import read_for
@@ -114,6 +114,10 @@ class DataModule(lightning.LightningDataModule):
     def source(self) -> str | None:
         return str(Path(self.path).expanduser().resolve()) if self.path else None
 
+    def origin(self) -> dict[str, Any]:
+        """What a stored result needs, to tell later whether its data has changed."""
+        return {"data": self.source, "fingerprint": self.source and fingerprint(self.trajectories)}
+
     @cached_property
     def seen(self) -> Seen:
         return Seen.of(self.splits, self.source)
@@ -149,13 +153,16 @@ class DataModule(lightning.LightningDataModule):
     def val_cases(self) -> list[Case]:
         return self._ready(self.splits.val, min(_VALIDATED, self.scored_snapshots))
 
-    @cached_property
-    def test_cases(self) -> list[Case]:
+    @property
+    def scored_cases(self) -> list[Case]:
         """With nothing kept for a test, the validation cases, which keep their label."""
-        cases = self.other_cases or labelled_as_seen(
+        return self.other_cases or labelled_as_seen(
             self.splits.test or self.splits.val, self.seen_earlier, self.source
         )
-        return self._ready(cases, self.scored_snapshots)
+
+    @cached_property
+    def test_cases(self) -> list[Case]:
+        return self._ready(self.scored_cases, self.scored_snapshots)
 
     def _ready(self, cases: list[Case], scored: int) -> list[Case]:
         """Each case from a state that is known, and cut short after `scored` snapshots."""
