@@ -16,10 +16,13 @@ from lit_node.plots.portraits import Portraits
 from lit_node.support.arrays import like, to_tensor
 from lit_node.support.errors import require
 from lit_node.support.files import FORMAT_VERSION, save_figure, write_json, write_text
+from lit_node.support.receipts import require_replaceable
 
 
 def save_findings(findings: Findings, folder: Path) -> None:
     content = findings.as_dict()
+    for name in ("equilibria.json", "findings.json", "findings.txt"):
+        require_replaceable(folder / name)
     write_json(folder / "equilibria.json", content["equilibria"])
     write_json(folder / "findings.json", {"lit_node_format": FORMAT_VERSION} | content)
     write_text(folder / "findings.txt", f"{findings}\n")

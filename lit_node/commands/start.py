@@ -74,7 +74,7 @@ def _carried(model: Model, whole: Trajectory, row: int, end: float, gaps: int) -
 
 def _source(run: TrainedRun) -> tuple[Trajectory, tuple[float, float]]:
     """The whole trajectory, and the span of it to predict by default: its test case, or all."""
-    settings, layout, cases = run.app.config, run.model.layout, []
+    settings, layout, cases = run.app.config, run.model.layout, list[Case]()
     require(
         not (settings["state"] and settings["initial_state"]),
         "Give --state or --initial_state, and not both.",

@@ -9,8 +9,10 @@ from lit_node.data.trajectory import Trajectory
 from lit_node.explain.subject import Subject
 
 _REPORTED = 10
-# In standard deviations of the data, and in medians of all the samples' scores.
+# A sample is flagged if its score is over this many standard deviations of the data, and also
+# over this many times the median score.
 _LEAST, _OUTSTANDING = 0.01, 10
+# Values of the data that are scored, so that the time does not grow with the file.
 _MAX_VALUES = 2**25
 
 

@@ -8,12 +8,22 @@ from scipy.integrate import LSODA, OdeSolution
 from scipy.interpolate import CubicSpline
 
 from lit_node.data.trajectory import Trajectory
-from lit_node.explain.subject import Subject
+from lit_node.explain.subject import ROLLED, Subject
 
-# In ranges of the data.
+# These are in ranges of the data. A path has diverged once it is this far from its start.
 _DIVERGED = 100
-_AT_REST = 1e-3
-_MAX_CALLS = 30_000
+# It is at rest if its last tenth moves less than this, and has settled once it stays this near.
+_AT_REST, _SETTLED = 1e-3, 1e-2
+# The rate of settling is fitted well above both the solver's error and the distance that is still
+# left near the end, over distances that span this factor at least.
+_SOLVER_ERROR, _ABOVE_END, _FITTED_FACTOR = 1e-6, 20, 30
+# An oscillation repeats if its periods, and its amplitudes about their trend, vary less than this.
+_REGULAR = 0.1
+_POINTS_PER_CYCLE = 200
+# Calls of the right-hand side after which a long run ends early, and the fewest points it gives.
+_MAX_CALLS, _PATH_POINTS = 30_000, 4000
+# The relative tolerance of a long run, or for a function of low precision this many round-offs.
+_TOLERANCE, _ROUND_OFFS = 1e-8, 30
 
 
 def classify(times: np.ndarray, path: np.ndarray, extent: np.ndarray) -> dict[str, Any]:
@@ -32,12 +42,12 @@ def classify(times: np.ndarray, path: np.ndarray, extent: np.ndarray) -> dict[st
     if len(rises) < 3:
         return {"kind": "drifts", "state": path[-1].tolist()}
     periods, whole = np.diff(rises), CubicSpline(times, path)
-    cycles = whole(np.linspace(rises[:-1], rises[1:], 200))
+    cycles = whole(np.linspace(rises[:-1], rises[1:], _POINTS_PER_CYCLE))
     amplitudes = np.ptp(cycles, axis=0) / 2
     sizes = np.log(np.linalg.norm(amplitudes / extent, axis=1))
     drift, start = np.polyfit(np.arange(len(sizes)), sizes, 1)
     uneven = np.abs(sizes - start - drift * np.arange(len(sizes))).max()
-    if periods.std() > 0.1 * periods.mean() or uneven > 0.1:
+    if periods.std() > _REGULAR * periods.mean() or uneven > _REGULAR:
         return {"kind": "wanders"}
     return {
         "kind": "oscillates",
@@ -50,10 +60,10 @@ def classify(times: np.ndarray, path: np.ndarray, extent: np.ndarray) -> dict[st
 def _settling(times: np.ndarray, scaled: np.ndarray) -> dict[str, Any]:
     """The rate is that of the last approach, measured on the envelope of the distance left."""
     left = np.maximum.accumulate(np.linalg.norm(scaled - scaled[-1], axis=1)[::-1])[::-1]
-    floor = max(1e-6, 20 * left[-len(times) // 10])
-    late = (left > floor) & (left < max(1e-2, 30 * floor))
-    rate = -np.polyfit(times[late], np.log(left[late]), 1)[0] if late.sum() > 2 else None
-    settled = int((left < 0.01).argmax())
+    floor = max(_SOLVER_ERROR, _ABOVE_END * left[-len(times) // 10])
+    late = (left > floor) & (left < max(_SETTLED, _FITTED_FACTOR * floor))
+    rate = -np.polyfit(times[late] - times[0], np.log(left[late]), 1)[0] if late.sum() > 2 else None
+    settled = int((left < _SETTLED).argmax())
     result = {"kind": "settles", "time": float(times[settled]), "rate": rate}
     offset = (scaled - scaled[-1])[:settled, np.ptp(scaled, axis=0).argmax()]
     rises = times[np.flatnonzero((offset[:-1] < 0) & (offset[1:] >= 0))]
@@ -67,7 +77,8 @@ def long_run(subject: Subject, trajectory: Trajectory, spans: float) -> dict[str
     if subject.is_small:
         times, path = _integrate(subject, trajectory, end)
     else:
-        times = np.arange(start, end, float(subject.model.statistics.interval))
+        interval = float(subject.model.statistics.interval)
+        times = start + interval * np.arange(min(ROLLED, round((end - start) / interval)))
         path = subject.rollout(space, trajectory, times)
     return {"from": trajectory.name, "until": float(times[-1])} | classify(times, path, extent)
 
@@ -87,7 +98,7 @@ def _integrate(
         inputs = trajectory.inputs_at(np.array([time]))
         return replace(field, time=time, inputs=None if inputs is None else inputs[0])(state)
 
-    tolerance, start = max(1e-8, 30 * field.precision), trajectory.times[0]
+    tolerance, start = max(_TOLERANCE, _ROUND_OFFS * field.precision), trajectory.times[0]
     solver = LSODA(rhs, start, first, end, rtol=tolerance, atol=tolerance * field.extent)
     ends, pieces, gone = [start], [], False
     while solver.status == "running" and calls < _MAX_CALLS and not gone:
@@ -101,5 +112,5 @@ def _integrate(
             pieces.append(solver.dense_output())
     if gone:
         return np.array([start, solver.t]), np.stack([first, first * np.nan])
-    times = np.linspace(start, ends[-1], 4000 + 4 * len(ends))
+    times = np.linspace(start, ends[-1], _PATH_POINTS + 4 * len(ends))
     return times, OdeSolution(ends, pieces)(times).T

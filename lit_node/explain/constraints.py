@@ -7,14 +7,23 @@ from typing import Any
 import numpy as np
 from scipy.linalg import qr
 
-from lit_node.explain.subject import Subject
+from lit_node.explain.subject import MOST_TRAJECTORIES, Subject
 from lit_node.explain.view import View
 from lit_node.support.errors import require
 
-# A combination is conserved if it varies this little, against its parts.
+# A sum is conserved if it varies by less than this share of its terms' own variation.
 _CONSERVED = 1e-3
-# Of the typical rate, or of the data's range.
+# It must also vary this much less than the next steadiest sum. A smooth path in many dimensions has
+# ever thinner directions, and only a clear gap tells a law from those.
+_GAP = 1e-2
+# With fewer samples per variable, some sum is constant by chance.
+_SAMPLES_PER_VARIABLE = 3
+# A field's mean averages its values' changes away, so it must keep within this share of the range.
+_CONSERVED_MEAN = 1e-5
+# A constraint is broken if it is off by this share of the typical rate, or of the data's range.
 BROKEN = 0.05
+# Random points of the data's box at which a constraint is checked.
+_CHECKED_POINTS = 512
 _TERM = re.compile(r"\s*([+-]?)\s*(\d+\.?\d*(?:e-?\d+)?)?\s*\*?\s*")
 
 
@@ -47,19 +56,21 @@ def written(weights: np.ndarray, names: Sequence[str]) -> str:
 
 
 def linear_invariants(paths: Sequence[np.ndarray]) -> np.ndarray:
-    """Rows of weights whose sums stay constant along every path, with as few terms as may be."""
+    """Rows of weights whose sums stay constant along every path, with as few terms as may be.
+
+    They span the null space of the standardised changes, by SVD, in reduced row echelon form.
+    """
     complete = [path[np.isfinite(path).all(1)] for path in paths]
     changes = np.concatenate(
         [path - path.mean(0) for path in complete if len(path)] or [paths[0][:0]]
     )
     size = changes.shape[1]
-    if len(changes) < 3 * size:
+    if len(changes) < _SAMPLES_PER_VARIABLE * size:
         return np.zeros((0, size))
     scale = np.where(changes.std(0) > 0, changes.std(0), 1)
     _, values, axes = np.linalg.svd(changes / scale, full_matrices=False)
     still = values / len(changes) ** 0.5 < _CONSERVED
-    # A smooth path in many dimensions has ever thinner directions; a law shows as a clear gap.
-    gaps = np.flatnonzero(still[1:] & (values[1:] < 1e-2 * values[:-1]))
+    gaps = np.flatnonzero(still[1:] & (values[1:] < _GAP * values[:-1]))
     if not len(gaps):
         return np.zeros((0, size))
     null = axes[gaps[0] + 1 :]
@@ -92,12 +103,13 @@ def check_constraints(
         )
     tabular = subject.is_small and not layout.geometry.ndim
     view = subject.space if tabular else totals(subject)
-    paths = [subject.observed(view, each) for each in subject.trajectories[:200]]
-    extent = np.ptp(subject.sample.reshape(-1, layout.channels), axis=0).clip(min=1e-30)
+    paths = [subject.observed(view, each) for each in subject.trajectories[:MOST_TRAJECTORIES]]
+    extent = np.ptp(subject.sample.reshape(-1, layout.channels), axis=0)
+    extent = np.where(extent > 0, extent, subject.spread.numpy())
     if tabular:
         found = linear_invariants(paths)
     else:
-        steady = np.max([np.ptp(path, axis=0) for path in paths], 0) < 1e-2 * _CONSERVED * extent
+        steady = np.max([np.ptp(path, axis=0) for path in paths], 0) < _CONSERVED_MEAN * extent
         found = np.eye(layout.channels)[steady]
     sums = [(row, "data") for row in found] + [
         (parse_sum(t, layout.names), "stated") for t in conserved
@@ -106,7 +118,7 @@ def check_constraints(
         return []
 
     path = subject.rollout(view, first)
-    rates = subject.field(view)(subject.scatter(view, 512)) if tabular else None
+    rates = subject.field(view)(subject.scatter(view, _CHECKED_POINTS)) if tabular else None
     results: list[dict[str, Any]] = []
     for weights, source in sums:
         drift = np.nan_to_num(np.abs((path - path[0]) @ weights), nan=np.inf).max()
@@ -140,7 +152,10 @@ def _positivity(
         "along_rollout": max(0.0, -lowest) / float(extent[channel]),
     }
     if tabular:
-        field, points = subject.field(subject.space), subject.scatter(subject.space, 512)
+        field, points = (
+            subject.field(subject.space),
+            subject.scatter(subject.space, _CHECKED_POINTS),
+        )
         typical = float(np.linalg.norm(field(points)[:, channel]))
         points[:, channel] = 0
         outward = field(points)[:, channel].clip(max=0)

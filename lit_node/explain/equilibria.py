@@ -7,12 +7,28 @@ import numpy as np
 from lit_node.explain.subject import Subject
 from lit_node.explain.view import Field
 
-_STARTS = 96
+# Starts of the root search. Past a few variables each Jacobian is costly, so there are fewer.
+_STARTS, _FEWER_STARTS, _FEW_VARIABLES = 96, 12, 8
 _ITERATIONS = 60
-# A start that gains under 1% in this many iterations has found a minimum that is no root.
-_PATIENCE = 8
-# The search covers the data's box and this many ranges around it.
+# A start whose residual keeps this share over this many iterations is at a minimum, and no root.
+_STALLED, _PATIENCE = 0.99, 8
+# Marquardt's damping: at first, its bounds, and its factors after a good and a bad step.
+_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-3, 1e-13, 1e3
+_AFTER_GAIN, _AFTER_LOSS = 0.1, 30
+# Residuals, in typical rates, at which the search stops, and below which a point is a root. For a
+# function of low precision, they are these multiples of its round-off instead.
+_CONVERGED, _CONVERGED_ROUND_OFFS = 1e-11, 30
+_ROOT, _ROOT_ROUND_OFFS = 1e-7, 1e3
+# A variable whose rate is under this share of the fastest one's is constant.
+_STILL = 1e-9
+# The next three are in ranges of the data. The search covers the data's box and a margin around it.
 _MARGIN = 1.5
+_SAME_POINT = 1e-3
+_OUTSIDE = 0.05
+# A learned eigenvalue counts as zero if it changes a state by less than this share over the data's
+# span, and is also under this share of the largest eigenvalue.
+_UNSEEN_CHANGE, _UNSEEN_RATE = 0.05, 0.02
+# Values of the time, or of an input, at which equilibria are found again.
 _LEVELS = 5
 
 
@@ -38,16 +54,20 @@ def classify(eigenvalues: np.ndarray, tolerance: float) -> tuple[str, str]:
 
 
 def roots(field: Field, starts: np.ndarray, typical: np.ndarray) -> np.ndarray:
-    """Levenberg-Marquardt from every start at once; the points that it brings to rest."""
+    """The roots that Levenberg-Marquardt finds, from every start at once.
+
+    Each step is -(J'J + damping trace(J'J) I)^-1 J' f, with states in ranges of the data and rates
+    f in their `typical` sizes. No step is longer than one range.
+    """
     points, extent = starts.copy(), field.extent
-    residuals, damping = field(points) / typical, np.full(len(points), 1e-3)
-    enough = max(1e-11, 30 * field.precision)
+    residuals, damping = field(points) / typical, np.full(len(points), _DAMPING)
+    enough = max(_CONVERGED, _CONVERGED_ROUND_OFFS * field.precision)
     jacobians, moved = np.zeros((*points.shape, len(extent))), np.ones(len(points), bool)
     history = [np.full(len(points), np.inf)] * _PATIENCE
     for _ in range(_ITERATIONS):
         history.append(sizes := np.linalg.norm(residuals, axis=1))
-        gaining = sizes < 0.99 * history[-1 - _PATIENCE]
-        active = np.flatnonzero((sizes > enough) & (damping < 1e3) & gaining)
+        gaining = sizes < _STALLED * history[-1 - _PATIENCE]
+        active = np.flatnonzero((sizes > enough) & (damping < _MOST_DAMPING) & gaining)
         if not len(active):
             break
         if len(stale := active[moved[active]]):
@@ -63,37 +83,47 @@ def roots(field: Field, starts: np.ndarray, typical: np.ndarray) -> np.ndarray:
         found = field(trials) / typical
         better = moved[active] = np.linalg.norm(found, axis=1) < sizes[active]
         points[active[better]], residuals[active[better]] = trials[better], found[better]
-        damping[active] = np.maximum(damping[active] * np.where(better, 0.1, 30), 1e-13)
-    return points[np.linalg.norm(residuals, axis=1) < max(1e-7, 1e3 * field.precision)]
+        damping[active] = np.maximum(
+            damping[active] * np.where(better, _AFTER_GAIN, _AFTER_LOSS), _LEAST_DAMPING
+        )
+    return points[
+        np.linalg.norm(residuals, axis=1) < max(_ROOT, _ROOT_ROUND_OFFS * field.precision)
+    ]
 
 
 def find_equilibria(subject: Subject, field: Field | None = None) -> list[Equilibrium]:
     """Those nearest to the data first. A continuum counts once, by its nearest point."""
     space, field = subject.space, field or subject.field(subject.space)
     data, (low, extent) = space.project(subject.sample), subject.bounds(space)
-    count = _STARTS if subject.layout.dof <= 8 else 12
+    count = _STARTS if subject.layout.dof <= _FEW_VARIABLES else _FEWER_STARTS
     along = data[np.linspace(0, len(data) - 1, count // 3).astype(int)]
     starts = np.r_[along, [data.mean(0), 0 * low], subject.scatter(space, 2 * count // 3, _MARGIN)]
     typical = np.sqrt(np.square(field(subject.scatter(space, 64))).mean(0))
-    points = roots(field, starts, np.maximum(typical, 1e-9 * typical.max() + 1e-300))
+    least = _STILL * (typical / extent).max() * extent + np.finfo(float).tiny
+    points = roots(field, starts, np.maximum(typical, least))
     points = points[(np.abs((points - low) / extent - 0.5) <= 0.5 + 2 * _MARGIN).all(1)]
     distances = [np.linalg.norm((data - point) / extent, axis=1).min() for point in points]
 
     found: list[Equilibrium] = []
     for point in points[np.argsort(np.round(distances, 9), kind="stable")]:
-        if any(np.abs((point - each.state) / extent).max() < 1e-3 for each in found):
+        if any(np.abs((point - each.state) / extent).max() < _SAME_POINT for each in found):
             continue
         eigenvalues = np.sort_complex(np.linalg.eigvals(field.jacobian(point[None])[0]))
         fastest = np.abs(eigenvalues).max()
-        # A learned rate is as good as zero if it changes little over the data's whole span.
-        slight = min(0.05 / subject.duration, 0.02 * fastest) if subject.is_learned else 0
+        slight = (
+            min(_UNSEEN_CHANGE / subject.duration, _UNSEEN_RATE * fastest)
+            if subject.is_learned
+            else 0
+        )
+        # Central differences have a relative error of about precision ** (2 / 3).
         tolerance = max(
-            slight, 1e3 * field.precision ** (2 / 3) * max(fastest, 1 / subject.duration)
+            slight,
+            _ROOT_ROUND_OFFS * field.precision ** (2 / 3) * max(fastest, 1 / subject.duration),
         )
         kind, shape = classify(eigenvalues, tolerance)
         if kind == "non-isolated" and any(each.kind == kind for each in found):
             continue
-        outside = (np.abs((point - low) / extent - 0.5) > 0.55).any()
+        outside = (np.abs((point - low) / extent - 0.5) > 0.5 + _OUTSIDE).any()
         pairs = [[float(value.real), float(value.imag)] for value in eigenvalues]
         found.append(Equilibrium(point.tolist(), pairs, kind, shape, bool(outside)))
     return found

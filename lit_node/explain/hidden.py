@@ -24,7 +24,7 @@ def uncovered(model: Model, trajectories: Sequence[Trajectory]) -> tuple[Model, 
         NeuralDynamics(model.dynamics.network, statistics), layout, model.solver, statistics
     )
     result = []
-    for each in trajectories[:200]:
+    for each in trajectories:
         states = np.pad(each.states[:], [(0, 0)] * len(layout.shape) + [(0, hidden)])
         states[..., -hidden:] = wider.rollout(states[0], each.times, each.inputs)[..., -hidden:]
         result.append(replace(each, states=states, layout=layout, true_rhs=None))

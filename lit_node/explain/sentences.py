@@ -4,12 +4,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 _LISTED = 6
+# A coordinate under this share of the data's range is the round-off of a root at zero.
+_ROUND_OFF = 1e-7
+# Each coordinate's name, and the data's range in it.
+Ranges = Mapping[str, float]
 
 
 def sentences(findings: Mapping[str, Any]) -> Iterator[str]:
     """From the findings as findings.json holds them."""
-    names = findings["coordinates"]
-    if findings["doubts"]:
+    names = dict(zip(findings["coordinates"], findings["ranges"], strict=True))
+    if findings["failure"]:
+        yield findings["failure"]
+        yield "What follows describes the failed model, and not the system behind the data."
+    elif findings["doubts"]:
         yield f"Do not trust the field away from the data: {'; '.join(findings['doubts'])}."
     else:
         near = f"Data is near {findings['coverage']:.0%} of its box."
@@ -42,13 +49,15 @@ def _some(items: Sequence[str]) -> str:
     return ", ".join([*items[:_LISTED], "..."] if len(items) > _LISTED else items)
 
 
-def _place(values: Sequence[float], names: Sequence[str]) -> str:
-    negligible = 1e-7 * max(*map(abs, values), 1e-3)
-    shown = [0 if abs(value) < negligible else value for value in values]
-    return f"({_some([f'{name} = {value:.4g}' for name, value in zip(names, shown, strict=True)])})"
+def _place(values: Sequence[float], names: Ranges) -> str:
+    shown = [
+        f"{name} = {value if abs(value) >= _ROUND_OFF * extent else 0:.4g}"
+        for (name, extent), value in zip(names.items(), values, strict=True)
+    ]
+    return f"({_some(shown)})"
 
 
-def _equilibrium(found: Mapping[str, Any], names: Sequence[str]) -> str:
+def _equilibrium(found: Mapping[str, Any], names: Ranges) -> str:
     values = [f"{a:.4g} ± {b:.4g}i" if b else f"{a:.4g}" for a, b in found["eigenvalues"] if b >= 0]
     shape = "" if found["kind"] in ("centre", "non-isolated") else f" ({found['shape']})"
     where = _place(found["state"], names) + (", outside the data" if found["outside_data"] else "")
@@ -57,7 +66,7 @@ def _equilibrium(found: Mapping[str, Any], names: Sequence[str]) -> str:
     )
 
 
-def _behaviour(run: dict[str, Any], names: Sequence[str]) -> str:
+def _behaviour(run: dict[str, Any], names: Ranges) -> str:
     match run["kind"]:
         case "settles":
             rate = f", at a rate of {run['rate']:.3g}" if run["rate"] else ""
@@ -96,7 +105,7 @@ def _solvers(study: dict[str, Any]) -> Iterator[str]:
     if study["learned_solver_error"]:
         yield f"The model has learned its solver's error: {misses}. Train with more substeps."
     else:
-        yield f"The model does not lean on its solver: {misses}."
+        yield f"The model does not depend on its solver's error: {misses}."
     yield (
         f"Its fastest rate is {study['fastest_rate']:.3g}, its stiffness ratio "
         f"{study['stiffness']:.3g}, and its Lipschitz constant at least {study['lipschitz']:.3g}."

@@ -11,8 +11,20 @@ from lit_node.explain.subject import Subject
 from lit_node.model.dynamics import Dynamics
 from lit_node.numerics.integrate import Solver, spectral_radius
 
+# Snapshots that each solver rolls out. A field's steps cost far more.
+_COMPARED, _FIELD_COMPARED = 100, 25
+# RK4 with steps this many times shorter has 4,096 times less error, and counts as converged.
+_CONVERGED = 8
+# A model has learned its solver's error if it misses the data by this factor more when converged,
+# and by more than a negligible number of standard deviations.
+_WORSE, _NEGLIGIBLE = 3, 1e-4
+# States of the data at which the Jacobian is taken.
+_JACOBIANS, _FIELD_JACOBIANS = 32, 4
+
 
 class _Counted(Dynamics):
+    """Dynamics that count their calls."""
+
     def __init__(self, inner: Dynamics) -> None:
         super().__init__()
         self.encode, self.decode, self.decode_rate = inner.encode, inner.decode, inner.decode_rate  # type: ignore[method-assign]
@@ -26,11 +38,14 @@ class _Counted(Dynamics):
 @torch.no_grad()
 def compare_solvers(subject: Subject) -> dict[str, Any]:
     """Over the first trajectory's start. Errors are RMS, in standard deviations of the data."""
-    model, part = subject.model, subject.first.between(0, 100 if subject.is_small else 25)
+    model, part = (
+        subject.model,
+        subject.first.between(0, _COMPARED if subject.is_small else _FIELD_COMPARED),
+    )
     own, truth = model.solver, torch.from_numpy(part.states[:])
     interval = float(np.median(np.diff(part.times)))
     step = interval / own.substeps(interval)
-    converged = Solver("rk4", step / 8)
+    converged = Solver("rk4", step / _CONVERGED)
     others = [Solver(name, step / k) for name in ("euler", "ssprk3", "rk4") for k in (1, 4)]
     solvers = dict.fromkeys([converged, own, *others, Solver("dopri5")])
 
@@ -38,7 +53,8 @@ def compare_solvers(subject: Subject) -> dict[str, Any]:
         misses = ((first - second) / subject.spread).square()
         return np.inf if first.isnan().flatten(1).all(1).any() else float(misses.nanmean().sqrt())
 
-    rows, reference = {}, None
+    rows: dict[Solver, dict[str, Any]] = {}
+    reference = None
     for solver in solvers:
         counted = _Counted(model.dynamics)
         variant = replace(model, dynamics=counted, solver=solver)
@@ -58,7 +74,7 @@ def compare_solvers(subject: Subject) -> dict[str, Any]:
     exact, trained = rows[converged]["error"], rows[own]["error"]
     return {
         "rollouts": list(rows.values()),
-        "learned_solver_error": bool(exact > 3 * trained and exact > 1e-4),  # type: ignore[operator]
+        "learned_solver_error": bool(exact > max(_WORSE * trained, _NEGLIGIBLE)),
         **_local_rates(subject),
     }
 
@@ -66,14 +82,18 @@ def compare_solvers(subject: Subject) -> dict[str, Any]:
 def _local_rates(subject: Subject) -> dict[str, Any]:
     """At samples of the data: the fastest rate, its ratio to the slowest, and the largest slope."""
     field, dynamics = subject.field(subject.space), subject.model.dynamics
-    picks = np.linspace(0, len(subject.sample) - 1, 32).astype(int)
+    picks = np.linspace(0, len(subject.sample) - 1, _JACOBIANS).astype(int)
     slopes = np.nan_to_num(field.jacobian(subject.space.project(subject.sample[picks])))
+    # In ranges of the data, so that the Lipschitz bound does not depend on the variables' units.
+    slopes = slopes * field.extent / field.extent[:, None]
     rates = np.abs(np.linalg.eigvals(slopes))
     # A mode that hardly moves over the data's span does not set the length of a run.
     stiffness = rates.max(1) / np.maximum(rates.min(1), 1 / subject.duration)
     fastest = float(rates.max())
     if not subject.is_small:
-        states = torch.from_numpy(subject.sample[picks[::8]]).reshape(-1, *subject.layout.shape)
+        states = torch.from_numpy(subject.sample[picks[:: _JACOBIANS // _FIELD_JACOBIANS]]).reshape(
+            -1, *subject.layout.shape
+        )
         times = torch.full((len(states),), field.time, dtype=torch.float64)
         inputs = (
             None if field.inputs is None else torch.tensor(field.inputs).expand(len(states), -1)

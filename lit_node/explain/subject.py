@@ -10,7 +10,8 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from lit_node.data.trajectory import Trajectory, sample_states
+from lit_node.data.starts import with_known_start
+from lit_node.data.trajectory import Case, Trajectory, sample_states
 from lit_node.explain.hidden import uncovered
 from lit_node.explain.view import Field, View, principal, probed, whole
 from lit_node.model.dynamics import NeuralDynamics
@@ -19,14 +20,32 @@ from lit_node.numerics.integrate import VectorField
 
 # Up to this many values are analysed as they are; a larger state, in the plots' coordinates.
 SMALL = 64
+# Up to this many variables are plotted as they are, and more by their principal components.
 _PLOTTED = 5
 # Snapshots of a trajectory that are rolled out, for plots and for constraints.
 ROLLED = 20_000
-# Of the data's range along each coordinate.
+# A point is near the data if it is within this share of the data's range along each coordinate.
 _NEAR = 0.1
+# States in the sample of the data. A field's are large, so it gets fewer.
+_SAMPLED, _FIELD_SAMPLED = 5000, 300
+# A variation under this share of a value is round-off.
+_ROUND_OFF = 1e-13
+# Trajectories that are searched for invariants, or rolled out to find their hidden states.
+MOST_TRAJECTORIES = 200
+
+
+def _or_nominal(variation: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """A constant has no variation to measure by, so its own size stands in, in its own unit."""
+    size = np.abs(value)
+    return np.where(variation > _ROUND_OFF * size, variation, np.where(size > 0, size, 1))
 
 
 class Subject:
+    """`view` is the coordinates of the plots, and `space` those of equilibria and long runs.
+
+    `sample` holds states of the data as rows, and `spread` each channel's standard deviation.
+    """
+
     def __init__(
         self,
         model: Model,
@@ -34,8 +53,9 @@ class Subject:
         components: int = 3,
         probes: Sequence[int | str] = (),
     ) -> None:
+        trajectories = [with_known_start(Case(each, "train")).trajectory for each in trajectories]
         if getattr(model.dynamics, "hidden", 0):
-            model, trajectories = uncovered(model, trajectories)
+            model, trajectories = uncovered(model, trajectories[:MOST_TRAJECTORIES])
         self.layout, self.trajectories = model.layout, trajectories
         self.first = trajectories[0].between(0, ROLLED)
         self.is_small, self.is_learned = (
@@ -45,7 +65,7 @@ class Subject:
         dynamics = model.dynamics
         self.precision = torch.finfo(getattr(dynamics, "dtype", torch.float64)).eps
         if isinstance(dynamics, NeuralDynamics):
-            # Roots and slopes want float64. A field would be too slow in it.
+            # Roots and Jacobians need float64, but a whole field would be too slow in it.
             shared = {id(each): each for each in dynamics.buffers() if each.is_sparse_csr}
             dynamics = copy.deepcopy(dynamics, shared).cpu().eval()
             dynamics = dynamics.double() if self.is_small else dynamics
@@ -53,10 +73,10 @@ class Subject:
             model = replace(model, dynamics=dynamics, statistics=dynamics.statistics)
         self.model = model
 
-        states = sample_states(trajectories, 5000 if self.is_small else 300)
+        states = sample_states(trajectories, _SAMPLED if self.is_small else _FIELD_SAMPLED)
         sample = model.statistics.fill(states).reshape(len(states), -1).double().numpy()
-        self.sample, spread = sample, sample.reshape(-1, self.layout.channels).std(0)
-        self.spread = torch.from_numpy(np.where(spread > 1e-30, spread, 1))
+        values = sample.reshape(-1, self.layout.channels)
+        self.sample, self.spread = sample, torch.from_numpy(_or_nominal(values.std(0), values[0]))
         if probes:
             self.view = probed(sample, self.layout, probes)
         elif self.layout.dof <= _PLOTTED:
@@ -70,8 +90,7 @@ class Subject:
     def bounds(self, view: View) -> tuple[np.ndarray, np.ndarray]:
         """The data's lowest value and range in each coordinate. A constant gets a nominal range."""
         values = view.project(self.sample)
-        extent = np.ptp(values, axis=0)
-        return values.min(0), np.where(extent > 0, extent, np.maximum(np.abs(values[0]), 1e-3))
+        return values.min(0), _or_nominal(np.ptp(values, axis=0), values[0])
 
     def field(self, view: View, function: VectorField | None = None) -> Field:
         """The model's, or `function`, at the first trajectory's first time and inputs."""

@@ -11,6 +11,9 @@ from lit_node.model.model import BATCH_VALUES
 from lit_node.numerics.integrate import VectorField
 from lit_node.support.errors import require
 
+# A principal component under this share of the first is the round-off of float32 data.
+_NEGLIGIBLE = 1e-6
+
 
 @dataclass(frozen=True)
 class View:
@@ -34,7 +37,7 @@ class View:
 
 
 def _product(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """By torch. NumPy's threads would go on spinning, and hold up the network's next call."""
+    """By torch, since NumPy's threads keep spinning after a product and slow the network."""
     return (torch.from_numpy(first).double() @ torch.from_numpy(second).double()).numpy()
 
 
@@ -50,7 +53,7 @@ def principal(states: np.ndarray, scale: np.ndarray, count: int) -> View:
     from sklearn.decomposition import PCA
 
     pca = PCA(min(count, *states.shape), random_state=0).fit(states / scale)
-    axes = pca.components_[pca.singular_values_ > 1e-6 * pca.singular_values_[0]]
+    axes = pca.components_[pca.singular_values_ > _NEGLIGIBLE * pca.singular_values_[0]]
     names = [f"PC{number + 1}" for number in range(len(axes))]
     return View(
         names, pca.mean_ * scale, np.zeros(len(axes)), (axes / scale).T, axes * scale, "pca"
@@ -72,7 +75,11 @@ def probed(states: np.ndarray, layout: Layout, probes: Sequence[int | str]) -> V
     chosen, centre = np.array(indices), states.mean(0)
     reading = np.zeros((layout.dof, len(chosen)))
     reading[chosen, np.arange(len(chosen))] = 1
-    lifting = np.linalg.lstsq((states - centre)[:, chosen], states - centre)[0]
+    # Standardised, or else a probe in a small unit would be cut off as round-off.
+    scale = np.where(np.ptp(states[:, chosen], axis=0) > 0, states[:, chosen].std(0), np.inf)
+    lifting = (
+        np.linalg.lstsq((states - centre)[:, chosen] / scale, states - centre)[0] / scale[:, None]
+    )
     lifting[:, chosen] = np.eye(len(chosen))
     return View(
         [_name(layout, i) for i in chosen], centre, centre[chosen], reading, lifting, "probes"

@@ -9,7 +9,7 @@ from lightning.pytorch.loggers import Logger, WandbLogger
 from lightning.pytorch.utilities import rank_zero_only
 
 from lit_node.runs.folder import RunFolder
-from lit_node.support.files import write_table
+from lit_node.support.files import best_effort, write_table
 
 
 class MetricsFile(Logger):
@@ -38,7 +38,8 @@ class MetricsFile(Logger):
     @rank_zero_only
     def save(self) -> None:
         if self.rows:
-            write_table(self.file, [row for _, row in sorted(self.rows.items())])
+            with best_effort(self.file.name):
+                write_table(self.file, [row for _, row in sorted(self.rows.items())])
 
 
 def log_figure(trainer: Trainer, key: str, file: Path) -> None:
