@@ -18,6 +18,7 @@ from lit_node.commands.arguments import Arguments
 from lit_node.commands.defaults import with_default_config
 from lit_node.commands.parser import App
 from lit_node.commands.trained import logging_to
+from lit_node.data.layout import Layout
 from lit_node.data.splits import describe_splits
 from lit_node.plots.runs import training_curves
 from lit_node.report.failure import never_validated
@@ -58,12 +59,13 @@ def fit(options: list[str]) -> None:
 
     # Whatever can be wrong with the data or the settings should show before a folder is made.
     source, resuming = app.config["warm_start"], folder is not None and folder.last.exists()
-    if folder and resuming:
-        app.datamodule.seen_earlier = checkpoints.seen_by(checkpoints.read_checkpoint(folder.last))[
-            :-1
-        ]
-    elif source:
-        app.datamodule.seen_earlier = checkpoints.seen_by(checkpoints.read_checkpoint(source))
+    if earlier := folder.last if folder and resuming else source:
+        checkpoint = checkpoints.read_checkpoint(earlier)
+        seen = checkpoints.seen_by(checkpoint)
+        app.datamodule.seen_earlier = seen[:-1] if resuming else seen
+        # The file is read as the earlier fit read its own, and not as `with_default_config` did.
+        app.datamodule.expected = Layout.from_dict(checkpoint[checkpoints.KEY]["layout"])
+        vars(app.datamodule).pop("trajectories", None)
     app.model.prepare(app.datamodule)
     for case in app.model.data.val_cases + app.model.data.test_cases:
         app.config_init["deim"].settings_for(len(case.trajectory))

@@ -50,7 +50,7 @@ def _add_options(parser: LightningArgumentParser) -> None:
     add(
         "--start_time",
         type=float | str | None,
-        help="The time or date of the snapshot to start from.",
+        help="The snapshot to start from: a time or date.",
     )
     add("--horizon", type=float, help="How long. Default: as the data, or 100 snapshots.")
     add("--interval", type=float, help="Time between saved states. Default: as in training.")

@@ -64,9 +64,10 @@ def _carried(model: Model, whole: Trajectory, row: int, end: float, gaps: int) -
     history = with_known_start(past, movable=not hidden).trajectory
     step = carried_through(model, history, history.input_tensor())
     unknown = ["the hidden states"] * bool(hidden) + [f"{gaps} missing value(s)"] * bool(gaps)
+    show = whole.layout.clock.show
     say(
-        f"At t = {whole.layout.clock.show(whole.times[row])}, the model has estimated {' and '.join(unknown)} from the "
-        f"snapshots since t = {whole.layout.clock.show(history.times[0])}."
+        f"At t = {show(whole.times[row])}, the model has estimated {' and '.join(unknown)} from "
+        f"the snapshots since t = {show(history.times[0])}."
     )
     state = step.states[0].cpu().to(torch.from_numpy(whole.states[row]).dtype)
     return Start(whole.between(row), end, state, step.latents)
@@ -86,11 +87,6 @@ def _source(run: TrainedRun) -> tuple[Trajectory, tuple[float, float]]:
     elif path := settings["initial_state"]:
         options = run.app.datamodule.reader_options
         choices = read_initial_state(Path(path).expanduser(), layout, options)
-        # The model's geometry holds the user's own cells, for ParaView.
-        own = choices[0].layout.geometry
-        if own.original is None and own.shape == layout.geometry.shape and layout.geometry.original:
-            wanted = replace(choices[0].layout, geometry=layout.geometry)
-            choices = [replace(each, layout=wanted) for each in choices]
         for note in choices[0].notes:
             say(note)
     else:

@@ -101,6 +101,7 @@ class ErrorMeter:
         """`shape` is (times, predictions)."""
         self.norm, geometry = norm, layout.geometry
         weights = geometry.mask * (geometry.weights if norm == "fluctuation" else 1.0)
+        self.predicted = torch.tensor([name not in layout.given for name in layout.names])
         self.weights = weights.to(mean_field)
         self.centre = mean_field if norm == "fluctuation" else torch.zeros_like(mean_field)
         self.squares = mean_field.new_full((shape[0], shape[1] + 2, layout.channels), torch.inf)
@@ -121,7 +122,7 @@ class ErrorMeter:
             fluctuation = (sizes / seen)[scored_from:].nanmean(0)[0]
             # Each channel is compared with its own size, so that its unit does not matter.
             size = self.centre.square().reshape(-1, len(fluctuation)).mean(0).cpu()
-            varies = fluctuation > _ROUND_OFF**2 * size
+            varies = (fluctuation > _ROUND_OFF**2 * size) & self.predicted
             errors = (misses / seen / fluctuation)[..., varies].sqrt().nanmean(-1)
         mses = (misses[scored_from:].sum((0, 2)) / seen[scored_from:].sum()).tolist()
         return [
