@@ -17,4 +17,6 @@ methods:
   - {policy: top_rhs, spreading: none, gain: 0.3}
   - {policy: top_rhs, spreading: rbf, gain: 0.1, width: 0.25, ridge: 0.001}
   - {policy: uniform, spreading: enkf, width: 0.25, model_noise: 0.03, inflation: 1.02}
+  - {policy: random, spreading: optimal, gain: 10.0, width: 0.35, window: 6}
+  - {policy: deim_kde, spreading: optimal, gain: 0.3, width: 1.0, kde: sampled, bandwidth: 0.5, window: 32}
   - {policy: adaptive, spreading: optimal, gain: 1.0, width: 0.7, window: 6}

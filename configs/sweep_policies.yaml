@@ -16,4 +16,6 @@ methods:
   - {policy: top_rhs, spreading: none, gain: 10.0}
   - {policy: top_rhs, spreading: rbf, gain: 10.0, width: 0.1, ridge: 0.001}
   - {policy: uniform, spreading: enkf, width: 0.25, model_noise: 0.03, inflation: 1.02}
+  - {policy: random, spreading: optimal, gain: 3.0, width: 0.25, window: 32}
+  - {policy: deim_kde, spreading: optimal, gain: 10.0, width: 0.5, kde: sampled, bandwidth: 0.5, window: 20}
   - {policy: adaptive, spreading: optimal, gain: 3.0, width: 0.35, window: 12}

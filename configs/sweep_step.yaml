@@ -1,4 +1,4 @@
-# The paper's combinations on the step flow beside adaptive, which keeps its defaults.
+# The paper's combinations on the step flow beside those with the optimal spreading, which keep their defaults.
 # scripts/tune_policies.py chose the others' settings, on a bfs_gnn.yaml run's validation split.
 sweep:
   case: shedding
@@ -16,4 +16,6 @@ methods:
   - {policy: top_rhs, spreading: none, gain: 10.0}
   - {policy: top_rhs, spreading: rbf, gain: 0.3, width: 0.5, ridge: 1.0}
   - {policy: uniform, spreading: enkf, width: 0.15, model_noise: 0.03, inflation: 1.0}
+  - {policy: random, spreading: optimal}
+  - {policy: deim_kde, spreading: optimal}
   - {policy: adaptive}
