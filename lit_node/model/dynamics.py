@@ -1,5 +1,6 @@
 """Dynamics are `encode`, `rhs` and `decode`; everything that is stepped in time is one."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -29,6 +30,16 @@ class Dynamics(nn.Module):
         """d state / dt from d latent / dt: the linear part of `decode`."""
         return self.decode(rate)
 
+    def state_rate(self, latent: Tensor, rate: Tensor) -> Tensor:
+        """d state / dt at a latent. Only a nonlinear `decode` needs the latent."""
+        return self.decode_rate(rate)
+
+    def after(
+        self, states: np.ndarray, times: np.ndarray, inputs: np.ndarray, smooth: tuple[bool, ...]
+    ) -> Tensor | None:
+        """The latent at the last of these times, if these dynamics can tell it from a history."""
+        return None
+
     def bind(self) -> VectorField:
         """`rhs`, with the work that no state enters done once for a whole rollout."""
         return self.rhs
@@ -40,7 +51,12 @@ class Dynamics(nn.Module):
     def bound_state_rate(self) -> VectorField:
         """`bind`, from states to their rates in the data's units."""
         field = self.bind()
-        return lambda state, time, inputs: self.decode_rate(field(self.encode(state), time, inputs))
+
+        def rate(state: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
+            latent = self.encode(state)
+            return self.state_rate(latent, field(latent, time, inputs))
+
+        return rate
 
 
 class NeuralDynamics(Dynamics):

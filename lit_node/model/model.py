@@ -5,14 +5,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from lit_node.data.layout import Layout
 from lit_node.data.modes import PodModes
 from lit_node.data.statistics import Statistics
+from lit_node.data.trajectory import Trajectory
 from lit_node.model.dynamics import Dynamics
 from lit_node.networks.base import Reduced
+from lit_node.numerics.inputs import resample
 from lit_node.numerics.integrate import Solver, SolverError, VectorField
 from lit_node.support.arrays import like, to_tensor
 from lit_node.support.errors import require
@@ -109,6 +112,37 @@ class Model:
             warnings.warn(f"The rollout blew up at t = {clock[int(lost[0])]:g}.", stacklevel=2)
         return like(state, self.masked(states))
 
+    @property
+    def noise(self) -> np.ndarray | None:
+        """The measurement noise that training found, per channel and in the data's units."""
+        return getattr(self.dynamics, "noise", None)
+
+    def inputs_at(self, trajectory: Trajectory, times: np.ndarray) -> np.ndarray | None:
+        """A trajectory's inputs at other times, held or interpolated as they were in training."""
+        if trajectory.inputs is None:
+            return None
+        return resample(trajectory.times, trajectory.inputs, self.solver.smooth_inputs, times)
+
+    @torch.no_grad()
+    def start_from(self, past: Any, times: Any, inputs: Any = None) -> tuple[int, Tensor]:
+        """Where a forecast after the readings `past` starts: a row, and the latent (1, ...) there.
+
+        The readings are at the first of `times`, and may be noisy or NaN. A table's model fits its
+        path through them, hidden states included. Another starts from the most complete of them.
+        """
+        values = self.checked(past, batched=True).reshape(-1, *self.layout.shape)
+        clock, known = to_tensor(times).double().cpu(), self._inputs(inputs, len(times))
+        count = len(values)
+        given = np.zeros((count, 0)) if known is None else known[:count].double().cpu().numpy()
+        history = values.cpu().numpy(), clock[:count].numpy(), given, self.solver.smooth_inputs
+        if (latent := self.dynamics.after(*history)) is not None:
+            return count - 1, latent.to(self.device)
+        # Hidden states that start at zero are only right at a trajectory's first time.
+        row, seen = 0, values.isfinite().flatten(1).sum(1)
+        if not getattr(self.dynamics, "hidden", 0):
+            row = count - 1 - int(seen.flip(0).argmax())
+        return row, self.dynamics.encode(self.statistics.fill(values[row, None]))
+
     def reduced_path(
         self, state: Tensor, times: Tensor, inputs: Tensor | None
     ) -> tuple[Reduced, Tensor] | None:
@@ -140,8 +174,11 @@ class Model:
         With a fixed-step solver, nothing in the loop makes a GPU wait for the host.
         """
         dynamics, field, count = self.dynamics, self.dynamics.bind(), len(states)
+        inputs, cubics = None if inputs is None else inputs.to(self.device), None
+        if inputs is not None and any(self.solver.smooth_inputs):
+            batched = inputs.reshape(len(times), -1, inputs.shape[-1]).transpose(0, 1)
+            cubics = self.solver.between(times, batched).expand(count, -1, -1, -1)
         intervals, times = times.diff().tolist(), times.to(self.device)
-        inputs = None if inputs is None else inputs.to(self.device)
         if latents is None:
             latents = dynamics.encode(self.statistics.fill(states.to(self.device)))
         first = latent = latents
@@ -165,11 +202,12 @@ class Model:
                 (latent, first),
                 (rate, 0.0),
                 (decoded, torch.nan),
-                (dynamics.decode_rate(rate), torch.nan),
+                (dynamics.state_rate(latent, rate), torch.nan),
             )
             yield Step(index, shown[0], shown[1], alive, latent)
             if index < len(intervals) and (not alive.is_cpu or alive.any()):
-                latent = self._advance(field, latent, now, intervals[index], held, rate)
+                known = held if cubics is None else cubics[:, index]
+                latent = self._advance(field, latent, now, intervals[index], known, rate)
 
     def _advance(
         self,

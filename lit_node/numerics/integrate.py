@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from lit_node.numerics import rosenbrock
+from lit_node.numerics.inputs import evaluate, input_pieces
 from lit_node.support.errors import UserError, require, require_at_least, require_positive
 
 # (states, times, inputs) -> d states / dt, each with a leading batch axis.
@@ -32,8 +34,10 @@ TABLEAUS = {
     "rk38": Tableau(((1 / 3,), (-1 / 3, 1), (1, -1, 1)), (1 / 8, 3 / 8, 3 / 8, 1 / 8), reach=2),
 }
 _FIXED = [f"torchdiffeq.{name}" for name in ("euler", "midpoint", "heun2", "heun3", "rk4")]
-_ADAPTIVE = ["dopri5", "dopri8", "bosh3", "fehlberg2", "adaptive_heun"]
+_ADAPTIVE = ["dopri5", "dopri8", "bosh3", "fehlberg2", "adaptive_heun", "rosenbrock"]
 METHODS = [*TABLEAUS, *_FIXED, *_ADAPTIVE]
+# Fixed steps in one interval. Even the smallest model takes minutes over this many.
+MAX_SUBSTEPS = 10**6
 
 
 class SolverError(UserError):
@@ -45,7 +49,8 @@ class Solver:
     """How to cross the interval between two snapshots.
 
     A fixed-step method cuts it into the fewest equal steps that are no longer than `max_step`.
-    Times are float64 and belong to each sample; inputs are held over an interval.
+    Times are float64 and belong to each sample. An input is held over an interval, unless
+    `smooth_inputs` marks it as one that follows a cubic spline through its samples.
     """
 
     method: str = "ssprk3"
@@ -53,6 +58,7 @@ class Solver:
     rtol: float = 1e-5
     atol: float = 1e-6
     max_adaptive_steps: int = 1000
+    smooth_inputs: tuple[bool, ...] = ()
 
     def __post_init__(self) -> None:
         require(
@@ -70,7 +76,32 @@ class Solver:
         if self.max_step is None or self.is_adaptive:
             return 1
         # The slack absorbs times that were stored in float32.
-        return max(1, math.ceil(abs(interval) / self.max_step * 0.99))
+        count = abs(interval) / self.max_step * 0.99
+        require(
+            count <= MAX_SUBSTEPS,
+            f"An interval of {interval:.3g} needs {count:.3g} solver steps of {self.max_step:.3g}, "
+            f"and the limit is {MAX_SUBSTEPS:,}. Ask for a shorter time, in the data's unit.",
+        )
+        return max(1, math.ceil(count))
+
+    def between(self, times: Tensor, inputs: Tensor) -> Tensor:
+        """What `advance` takes for each interval, from inputs (batch, snapshot, input).
+
+        That is (batch, interval, input) if all are held, and else (batch, interval, power, input):
+        cubics in the fraction of the interval. `times` are (snapshot,) or (batch, snapshot).
+        """
+        if not any(self.smooth_inputs):
+            return inputs[:, :-1]
+        clocks, values = times.cpu().numpy(), inputs.detach().cpu().numpy()
+        if times.ndim == 1:
+            pieces = input_pieces(clocks, values.swapaxes(0, 1), self.smooth_inputs)
+            cubics = torch.from_numpy(pieces).permute(2, 0, 1, 3)
+        else:
+            rows = zip(clocks, values, strict=True)
+            cubics = torch.stack(
+                [torch.from_numpy(input_pieces(*r, self.smooth_inputs)) for r in rows]
+            )
+        return torch.cat([inputs[:, :-1, None], cubics[:, :, 1:].to(inputs)], 2)
 
     def plan(self, times: Tensor) -> list[int]:
         """The substeps of each interval of times (batch, snapshot)."""
@@ -87,7 +118,12 @@ class Solver:
         rate: Tensor | None = None,
         adjoint_parameters: Sequence[Tensor] | None = None,
     ) -> Tensor:
-        """The state one interval later. `rate` is the field at the start, if already known."""
+        """The state one interval later. `rate` is the field at the start, if already known.
+
+        `inputs` are (batch, input), held, or one interval's cubics from `between`.
+        """
+        if self.method == "rosenbrock":
+            return self._stiff(field, state, time, interval, inputs)
         if self.method not in TABLEAUS:
 
             def spared(value: Tensor, *rest: Any) -> Tensor:
@@ -98,12 +134,48 @@ class Solver:
         length = _per_sample(step, state)
         for index in range(substeps):
             start = time.add(step, alpha=index) if index else time
-            rates = [field(state, start, inputs) if index or rate is None else rate]
+            rates = (
+                [rate]
+                if rate is not None and not index
+                else [field(state, start, inputs_within(inputs, index / substeps))]
+            )
             for row in tableau.stages:
                 stage = torch.addcmul(state, _combine(row, rates), length)
-                rates.append(field(stage, start.add(step, alpha=sum(row)), inputs))
+                known = inputs_within(inputs, (index + sum(row)) / substeps)
+                rates.append(field(stage, start.add(step, alpha=sum(row)), known))
             state = torch.addcmul(state, _combine(tableau.weights, rates), length)
         return state
+
+    def _stiff(
+        self,
+        field: VectorField,
+        state: Tensor,
+        time: Tensor,
+        interval: Tensor,
+        inputs: Tensor | None,
+    ) -> Tensor:
+        require(
+            state[0].numel() <= rosenbrock.MAX_VALUES,
+            f"The rosenbrock solver suits states of up to {rosenbrock.MAX_VALUES} values, and "
+            f"these have {state[0].numel()}. Use another solver.",
+        )
+
+        def rescaled(fraction: Tensor, values: Tensor) -> Tensor:
+            start, span, known = time, interval, inputs
+            if (copies := len(values) // len(state)) > 1:
+                start, span = time.repeat(copies), interval.repeat(copies)
+                known = None if inputs is None else torch.cat([inputs] * copies)
+            known = inputs_within(known, fraction[:, None])
+            rate = field(values.reshape(-1, *state.shape[1:]), start + fraction * span, known)
+            return rate.flatten(1) * span[:, None].to(values)
+
+        limits = self.rtol, self.atol, self.max_adaptive_steps
+        if (end := rosenbrock.solve(rescaled, state.flatten(1), *limits)) is None:
+            raise SolverError(
+                "rosenbrock gave up: the model diverges, or needs over "
+                f"{self.max_adaptive_steps} steps between two times. Give times closer together."
+            )
+        return end.view_as(state)
 
     def _odeint(
         self,
@@ -121,7 +193,8 @@ class Solver:
 
         # torchdiffeq has one clock for a batch, so it runs over the fraction of the interval.
         def rescaled(fraction: Tensor, value: Tensor) -> Tensor:
-            return field(value, time + fraction.double() * interval, inputs) * length
+            known = inputs_within(inputs, fraction)
+            return field(value, time + fraction.double() * interval, known) * length
 
         # Its own step_size interpolates linearly, so the substeps are output times.
         fractions = torch.linspace(0, 1, substeps + 1, dtype=torch.float64, device=state.device)
@@ -150,8 +223,13 @@ class Solver:
         adjoint_parameters: Sequence[Tensor] | None = None,
         substeps: Sequence[int] | None = None,
     ) -> Iterator[Tensor]:
-        """The differentiable states at `times[:, 1:]`, for times (batch, snapshot)."""
+        """The differentiable states at `times[:, 1:]`, for times (batch, snapshot).
+
+        `inputs` are (batch, snapshot, input), or cubics that `between` has already made.
+        """
         intervals = times.diff()
+        if inputs is not None and inputs.ndim == 3 and any(self.smooth_inputs):
+            inputs = self.between(times, inputs)
         for index, count in enumerate(substeps or self.plan(times)):
             held = None if inputs is None else inputs[:, index]
             arguments = (field, state, times[:, index], intervals[:, index], count)
@@ -164,6 +242,11 @@ class Solver:
             else:
                 state = self.advance(*arguments, held, adjoint_parameters=adjoint_parameters)
             yield state
+
+
+def inputs_within(inputs: Tensor | None, fraction: float | Tensor) -> Tensor | None:
+    """The inputs (batch, input) at a fraction of their interval, whether held or cubics."""
+    return inputs if inputs is None or inputs.ndim == 2 else evaluate(inputs, fraction)
 
 
 def _per_sample(values: Tensor, state: Tensor) -> Tensor:
