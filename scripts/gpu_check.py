@@ -57,7 +57,7 @@ def main(
     environment = os.environ | {"LIT_NODE_DEVICE": device}
     failed = [step for step in steps if subprocess.call([sys.executable, *step], env=environment)]
     rows = [
-        [name, str(row["epoch"] + 1), f"{row['seconds']:.0f}", percent(row["val/mean_error"])]
+        [name, f"{row['epoch'] + 1:.0f}", f"{row['seconds']:.0f}", percent(row["val/mean_error"])]
         for name in _TRAINED
         for row in RunFolder(folder / name).metrics()
         if "seconds" in row and "val/mean_error" in row

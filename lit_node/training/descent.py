@@ -65,7 +65,7 @@ class GradientDescent(Training):
     def start(self) -> None:
         super().start()
         self.task.segments.keep_on(self.device)
-        if self.device.type == "cuda":
+        if self.dynamics.statistics.mean.is_cuda:
             if self.dynamics.network.takes_cuda_graph or self.settings.compiled:
                 self.losses.record(self.solver)
         elif self.settings.compiled:

@@ -43,7 +43,7 @@ def step_bytes(
 
 
 def total_memory(device: torch.device) -> int:
-    on_gpu = device.type == "cuda"
+    on_gpu = device.type == "cuda" and torch.cuda.is_available()
     return torch.cuda.mem_get_info(device)[1] if on_gpu else psutil.virtual_memory().total
 
 
