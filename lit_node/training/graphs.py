@@ -4,6 +4,7 @@ A rollout is thousands of kernels that each take less time to run than Python ta
 CUDA graph records them once, and then launches them all with one call.
 """
 
+import gc
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -56,7 +57,8 @@ class Graphed:
             (each.shape, each.dtype, each.requires_grad) if isinstance(each, Tensor) else each
             for each in leaves
         ]
-        places = [each.data_ptr() for each in (*weights.values(), *self.module.buffers())]
+        held = (*weights.values(), *self.module.buffers())
+        places = [each.data_ptr() for each in held if each.layout == torch.strided]
         signature = (structure, described, places, half, self.module.training)
         if signature != self.signature:
             self.signature, self.repeats, self.replay = signature, 0, None
@@ -88,6 +90,8 @@ class Graphed:
             return None
         finally:
             stream.synchronize()
+        # Freeing an earlier graph while this one is being recorded would spoil it.
+        gc.collect()
         # Other threads, such as NCCL's watchdog, may go on using the device.
         with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
             outputs = evaluate(slots)

@@ -63,9 +63,9 @@ class Losses:
         """Run both losses as CUDA graphs. torchdiffeq waits for the device, so it is left out."""
         if isinstance(self._derivative_squares, Graphed):
             return
-        self._derivative_squares = Graphed(self._derivative_squares, self.dynamics)  # type: ignore[method-assign]
+        self._derivative_squares = Graphed(self._derivative_squares, self.dynamics)  # type: ignore[assignment]
         if not self.adjoint and _OWN_METHODS.get(solver.method, solver.method) in TABLEAUS:
-            self._rollout_squares = Graphed(self._rollout_squares, self.dynamics)  # type: ignore[method-assign]
+            self._rollout_squares = Graphed(self._rollout_squares, self.dynamics)  # type: ignore[assignment]
             self.graphed = True
 
     def encode(self, states: Tensor) -> Tensor:
@@ -149,6 +149,6 @@ def _fused(field: VectorField) -> VectorField:
         state = state if state.requires_grad else state.detach().requires_grad_()
         # On a machine with no C compiler or Triton, torch then warns and runs it uncompiled.
         with torch._dynamo.config.patch(suppress_errors=True):
-            return compiled(state.contiguous(), time.contiguous(), inputs)
+            return compiled(state.flatten().view(state.shape), time.contiguous(), inputs)
 
     return uniform
