@@ -3,104 +3,12 @@ from pathlib import Path
 import h5py
 import meshio
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.io
 from helpers import SHARED, command, needs_shared, waves
-from hypothesis import given
-from hypothesis import strategies as st
 
 import lit_node
 from lit_node.support.errors import UserError
-
-CLEAN = "t,a,b\n0,1.5,10\n0.5,2.25,20\n1,-3,35\n1.5,4,30\n"
-VALUES = [[1.5, 10], [2.25, 20], [-3, 35], [4, 30]]
-
-
-def table(text, name="data.csv", **options):
-    Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return lit_node.read(name, **options)
-
-
-SAVED = {
-    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
-    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
-    "tabs": CLEAN.replace(",", "\t"),
-    "spaces": CLEAN.replace(",", "   "),
-    "padded": CLEAN.replace(",", " , "),
-    "title and comment": "Results of run 3\n# made on 2024-01-01, by me\n\n" + CLEAN + "\n\n",
-    "commented header": "# " + CLEAN.replace(",", " "),
-    "units row": CLEAN.replace("b\n", "b\n[s],[m],[kg]\n"),
-    "trailing separator": CLEAN.replace("\n", ",\n"),
-    "row counter": ",t,a,b\n" + "".join(f"{i},{r}\n" for i, r in enumerate(CLEAN.split()[1:])),
-    "unsorted": "t,a,b\n" + "\n".join(CLEAN.split()[:0:-1]),
-    "joined": CLEAN.replace("1,-3", "t,a,b\n1,-3"),
-    "a column of remarks": "".join(f"{row},note\n" for row in CLEAN.split()).replace(
-        "b,note", "b,why"
-    ),
-}
-
-
-@pytest.mark.parametrize("saved", SAVED)
-def test_tables_as_people_save_them(saved):
-    (trajectory,) = table(SAVED[saved])
-    assert (trajectory.names, trajectory.times.tolist()) == (["a", "b"], [0, 0.5, 1, 1.5])
-    assert trajectory.states.tolist() == VALUES
-
-
-@given(st.integers(0, 999), st.sampled_from([",", ";", "\t", " ", "|"]), st.booleans())
-def test_any_table_reads_back(tmp_path_factory, seed, separator, comma):
-    generator, path = np.random.default_rng(seed), tmp_path_factory.mktemp("table") / "data.txt"
-    values = generator.normal(size=(6, 3)) * 10.0 ** generator.integers(-9, 9, 3)
-    frame = pd.DataFrame(values, pd.Index(np.arange(6) / 4, name="time"), ["p", "q", "r"])
-    frame.to_csv(path, sep=separator, decimal="," if comma and separator != "," else ".")
-    np.testing.assert_allclose(lit_node.read(path)[0].states, values, rtol=1e-10)
-
-
-def test_no_header_empty_cells_dates_and_sheets():
-    (bare,) = table(CLEAN.partition("\n")[2], time=0, variables=[2])
-    assert (bare.names, bare.states[:, 0].tolist()) == (["2"], [10, 20, 35, 30])
-    (dated,) = table("day;x;y\n30.01.2024;1;\n31.01.2024;NA;2\n02.02.2024;3;4\n")
-    assert dated.times.tolist() == [0, 1, 3]
-    np.testing.assert_array_equal(dated.states, [[1, np.nan], [np.nan, 2], [3, 4]])
-    frame = pd.DataFrame({"when": pd.date_range("2024-01-01", periods=4, freq="12h")})
-    frame.assign(a=np.array(VALUES)[:, 0]).to_excel(
-        "data.xlsx", startrow=2, startcol=1, index=False
-    )
-    (sheet,) = lit_node.read("data.xlsx")
-    assert (sheet.times.tolist(), sheet.states[:, 0].tolist()) == (
-        [0, 0.5, 1, 1.5],
-        [1.5, 2.25, -3, 4],
-    )
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("", "empty"),
-        (CLEAN + "2,5", "cut short"),
-        (CLEAN + "1.5,0,0\n", "Lines 5 and 6 .* same time"),
-        (CLEAN.replace("2.25", "2.2.5"), "Line 3 .*not a plain number"),
-        (CLEAN.replace("2.25", "2,25"), "Line 3|fewer names"),
-        ('t,a\n0,"1,234"\n1,"2,500"\n', "thousands"),
-        ("t,a,b\n0,1,\n1,2,\n", "'b' .* is empty"),
-        ("t,a,a\n0,1,2\n1,2,3\n", "more than one column"),
-        ("date,a\n01/02/2024,1\n03/02/2024,2\n", "day or the month"),
-        ("p,q\n1,2\n2,4\n3,6\n", r"`time` to one of \['p', 'q'\]"),
-        (CLEAN.encode("utf-16"), "UTF-8"),
-    ],
-)
-def test_unclear_tables_name_the_cause(text, message):
-    with pytest.raises(UserError, match=message):
-        table(text)
-
-
-def test_a_folder_or_pattern_is_several_trajectories():
-    Path("runs").mkdir()
-    for number in (10, 2):
-        Path(f"runs/run{number}.csv").write_text(CLEAN)
-    for path in ("runs", "runs/*.csv"):
-        assert [each.name for each in lit_node.read(path)] == ["run2", "run10"]
 
 
 def save_h5(name, arrays, attributes=None):

@@ -10,9 +10,9 @@ import numpy as np
 
 from lit_node.assimilation.outliers import wild_readings
 from lit_node.data.layout import Layout
-from lit_node.readers.cells import read_cells, to_numbers, to_times
-from lit_node.readers.tables import find_time
-from lit_node.support.errors import require
+from lit_node.readers.tables.sources import read_table
+from lit_node.readers.tables.times import find_times
+from lit_node.support.errors import UserError, require
 
 # With fewer sensors than this, holding one back would blind the estimate to a whole region.
 _LEAST_SENSORS = 5
@@ -75,24 +75,24 @@ class Measurements:
 
 def read_measurements(path: Path, layout: Layout) -> Measurements:
     """Columns: the time, one per axis, `variable` (needless with one channel) and `value`."""
-    require(path.is_file(), f"There is no file {path}. Check the path.")
-    table, geometry = read_cells(path), layout.geometry
-    time = find_time(table, None, path)
-    columns = {name.lower(): name for name in table}
+    table, geometry = read_table(path), layout.geometry
+    columns = {name.lower(): name for name in table.names}
     needed = [*geometry.axis_names, *(["variable"] if layout.channels > 1 else []), "value"]
     require(
         all(name.lower() in columns for name in needed),
-        f"{path} has the columns {list(table.columns)}. Besides the time it needs {needed}.",
+        f"{path} has the columns {table.names}. Besides the time it needs {needed}.",
     )
-    table = table.dropna(subset=columns["value"])
+    table = table.rows(~np.isnan(table.numbers(columns["value"])))
     require(len(table), f"{path} has no readings.")
-    times, unit = to_times(table[time], table, path)
+    if (found := find_times(table)) is None:
+        raise UserError(f"{path} has no column of times. Add one named time.")
+    times, unit = found.values, found.unit
     if unit and " since " in unit:
         times = _on_the_models_clock(times, unit, layout, path)
 
     channels = np.zeros(len(table), int)
     if "variable" in columns:
-        given = table[columns["variable"]]
+        given = table.text(columns["variable"])
         unknown = given[~given.isin(layout.names)]
         require(
             unknown.empty,
@@ -102,16 +102,14 @@ def read_measurements(path: Path, layout: Layout) -> Measurements:
         channels = given.map(layout.names.index).to_numpy(int)
     points, places = np.zeros(len(table), int), np.zeros((len(table), 0))
     if geometry.ndim:
-        places = np.stack(
-            [to_numbers(table[columns[n.lower()]], table, path) for n in geometry.axis_names], 1
-        )
+        places = np.stack([table.numbers(columns[n.lower()]) for n in geometry.axis_names], 1)
         points = geometry.nearest(places)
         require(
             (points >= 0).all(),
-            f"Line {table.index[points.argmin()]} of {path} lies outside the domain. "
+            f"Line {table.lines[points.argmin()]} of {path} lies outside the domain. "
             "Check its position and units.",
         )
-    values, lines = to_numbers(table[columns["value"]], table, path), table.index.to_numpy()
+    values, lines = table.numbers(columns["value"]), table.lines.to_numpy()
     return Measurements(times, points * layout.channels + channels, values, places, lines)
 
 

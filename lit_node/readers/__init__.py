@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from lit_node.data.trajectory import Trajectory
-from lit_node.readers.options import Names, Options
+from lit_node.readers.options import Codes, Names, Options
 from lit_node.readers.several import read_files
 
 
@@ -15,6 +15,10 @@ def read(
     inputs: Names = None,
     axes: Names = None,
     periodic: Names = None,
+    time_format: str | None = None,
+    decimal: str | None = None,
+    missing: Codes = None,
+    sheet: str | int | None = None,
 ) -> list[Trajectory]:
     """The trajectories in a file, folder or pattern. States are read as they are sliced.
 
@@ -26,7 +30,14 @@ def read(
         variables: The states.
         series: The column or dimension that names the trajectory.
         inputs: Known forcing or constants.
-        axes: The axis order of a bare array, by coordinate key, such as [x, t].
+        axes: The axis order of a bare array, such as [x, t], or a table's columns of coordinates.
         periodic: The axes that wrap.
+        time_format: How a table writes its dates or clock times, as a format of strptime.
+        decimal: A table's decimal mark, '.' or ','.
+        missing: A table's codes for a missing value. [] keeps -999 and flagged points as data.
+        sheet: The sheet of a workbook, by its name.
     """
-    return read_files(path, Options.of(time, variables, series, inputs, axes, periodic))
+    for_tables = time_format, decimal, missing, sheet
+    return read_files(
+        path, Options.of(time, variables, series, inputs, axes, periodic, *for_tables)
+    )

@@ -39,7 +39,7 @@ class DataModule(lightning.LightningDataModule):
         variables: The file's variables that make up the state.
         series: The column or dimension that names the trajectory.
         inputs: Known forcing or constants.
-        axes: The axis order of a bare array, by coordinate key, such as [x,t].
+        axes: The axis order of a bare array, such as [x,t], or a table's columns of coordinates.
         periodic: The file's axes that wrap; [] for none.
         split: How a file is split 70/15/15. auto is by trajectory if there are five or more.
         val: What validates: trajectories by name, such as [run_4,run_5], or a span of time, such
@@ -49,6 +49,10 @@ class DataModule(lightning.LightningDataModule):
         batch_size: Segments per step and device. null takes 2, or up to 32 of a small state.
         batches_per_epoch: Steps per epoch. null takes 200, or down to 50 for noisy data.
         scored_snapshots: A test rollout ends after this many; a validation one after 2,000 at most.
+        time_format: How a table writes its dates or clock times, as a format of strptime.
+        decimal: A table's decimal mark, '.' or ','.
+        missing: A table's codes for a missing value. [] keeps -999 and flagged points as data.
+        sheet: The sheet of a workbook, by its name.
     """
 
     def __init__(
@@ -68,6 +72,10 @@ class DataModule(lightning.LightningDataModule):
         scored_snapshots: int = 20_000,
         val: list[str | int | float] | str | None = None,
         test: list[str | int | float] | str | None = None,
+        time_format: str | None = None,
+        decimal: str | None = None,
+        missing: list[str | float] | None = None,
+        sheet: str | int | None = None,
     ) -> None:
         super().__init__()
         require_at_least(1, batch_size=batch_size, batches_per_epoch=batches_per_epoch)
@@ -79,6 +87,10 @@ class DataModule(lightning.LightningDataModule):
             "inputs": inputs,
             "axes": axes,
             "periodic": periodic,
+            "time_format": time_format,
+            "decimal": decimal,
+            "missing": missing,
+            "sheet": sheet,
         }
         self.split, self.from_start, self.val, self.test = split, from_start, val, test
         # The layout of a model that is already trained, in whose terms the file is read.
