@@ -9,6 +9,7 @@ from scipy import sparse
 from lit_node.data.geometry import Geometry, Grid
 from lit_node.data.layout import Layout
 from lit_node.data.mesh import Mesh
+from lit_node.data.sphere import SphericalGrid
 from lit_node.plots.style import plain
 
 # With 1, 2 or 3 of a tetrahedron's corners below a plane, and the corners in order of height:
@@ -29,6 +30,8 @@ def panel_size(geometry: Geometry, area: float = 4.4) -> tuple[float, float]:
 
 def plane(geometry: Geometry) -> tuple[int, int]:
     """The horizontal and the vertical axis of a picture."""
+    if isinstance(geometry, SphericalGrid):
+        return (1, 0) if geometry.axis_names[0] == geometry.angles[0] else (0, 1)
     return (1, 0) if geometry.axis_names[0].lower() in ("y", "lat", "latitude") else (0, 1)
 
 
@@ -48,6 +51,13 @@ def draw_field(axes: Any, geometry: Geometry, values: np.ndarray, **colours: Any
     if isinstance(geometry, Mesh):
         return _draw_mesh(axes, geometry, values, **colours)
     assert isinstance(geometry, Grid)
+    if isinstance(geometry, SphericalGrid) and geometry.curved is not None:
+        # Its cells may straddle the date line or a pole, where a quad would be smeared out.
+        inside = geometry.mask.numpy()
+        latitude, longitude = geometry.points.numpy()[inside].T
+        size, shown = max(0.5, 2e4 / geometry.size), values.ravel()[inside]
+        axes.margins(0)
+        return axes.scatter(longitude, latitude, size, shown, marker="s", linewidths=0, **colours)
     values = np.where(geometry.mask.reshape(geometry.shape), values, np.nan)
     lines = [line.numpy() for line in geometry.axes.values()]
     across, up = plane(geometry)

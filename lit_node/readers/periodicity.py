@@ -21,7 +21,6 @@ _SIDE = 3  # points on each side of a cut: the law reaches two beyond the point 
 _LINES, _CHANNELS, _PARTNERS, _FITTED = 24, 8, 8, 4000  # bounds on the work
 _SIGNIFICANT = 4  # standard errors; snapshots share their partners, so this is about 3 sigma
 _AS_STRONG = 0.5  # walls and open ends leave a third of the inner bond at most, even under noise
-_AS_STRONG_IF_SYMMETRIC = 0.9  # ends that are nearly mirror images agree without any crossing
 _WEAKEST = 0.2  # the bond of two sides with a correlation of about 0.1
 _PERFECT = 1e-5  # a bond counts no further than this ratio, below which round-off decides
 _MIRRORED = 0.1  # the share of their variance by which mirror images may differ
@@ -38,7 +37,9 @@ def wraps(pairs: np.ndarray) -> bool:
         return False
     if _steps_at_seam(lines) or mirrored(pairs):
         return False
-    share = _AS_STRONG_IF_SYMMETRIC if _mirrored(lines, np.inf) else _AS_STRONG
+    # Ends that are nearly mirror images are bound without any crossing, so they must join exactly.
+    if _nearly_mirrored(lines) and _rough_at_seam(lines):
+        return False
     bonds = np.array([_bonds(each) for each in np.moveaxis(lines, -1, 0)])
     seam, *inside, third, half = _mean(bonds, 0)
     # A signal that the whole axis shares, such as a season, binds any two places alike.
@@ -50,7 +51,7 @@ def wraps(pairs: np.ndarray) -> bool:
         len(seam) >= _FEWEST_PAIRS
         and len(inner)
         and seam.mean() > _SIGNIFICANT * seam.std(ddof=1) / len(seam) ** 0.5
-        and seam.mean() > max(_WEAKEST, share * np.median(inner))
+        and seam.mean() > max(_WEAKEST, _AS_STRONG * np.median(inner))
     )
 
 
@@ -70,22 +71,28 @@ def mirrored(pairs: np.ndarray) -> bool:
     lines = _standardised(pairs)
     # Noise of variance v gives fourth differences 70 v, and two mirror images a mismatch of 2 v.
     noise = _mean(np.square(np.diff(lines, 4, axis=0)), (0, 1, 2, 3)) / 70
-    return _mirrored(lines, 4 * np.nan_to_num(noise) + _PERFECT**2)
-
-
-def _mirrored(lines: np.ndarray, tolerance: np.ndarray | float) -> bool:
-    lines = lines - _mean(lines, (1, 2))[:, None, None]
-    reach = max(1, len(lines) // 4)
-    start, end = lines[: reach + 1], lines[::-1][: reach + 1]
-
-    def mismatch(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        even, odd = (_mean(np.square(first + sign * second), (0, 1, 2, 3)) for sign in (-1, 1))
-        return np.minimum(even, odd)
-
+    mismatch = _mirror_mismatch(lines)
     # Symmetry about a grid point, not about the seam, is what a periodic grid gives.
-    shifted = np.minimum(mismatch(start[1:], end[:-1]), mismatch(start[:-1], end[1:]))
-    allowed = np.minimum(_MIRRORED * mismatch(start, 0 * start), (1 + _MIRRORED) * shifted)
-    return not (mismatch(start[:-1], end[:-1]) > np.minimum(allowed, tolerance)).any()
+    shifted = np.minimum(_mirror_mismatch(lines[1:]), _mirror_mismatch(lines[:-1]))
+    allowed = np.minimum(4 * np.nan_to_num(noise) + _PERFECT**2, (1 + _MIRRORED) * shifted)
+    return _nearly_mirrored(lines) and not (mismatch > allowed).any()
+
+
+def _nearly_mirrored(lines: np.ndarray) -> bool:
+    variance = _mean(np.square(_outer(lines)), (0, 1, 2, 3))
+    return not (_mirror_mismatch(lines) > _MIRRORED * variance).any()
+
+
+def _mirror_mismatch(lines: np.ndarray) -> np.ndarray:
+    """Per channel, between one end and the other's even or odd reflection."""
+    start, end = _outer(lines), _outer(lines[::-1])
+    return np.minimum(*(_mean(np.square(start + sign * end), (0, 1, 2, 3)) for sign in (-1, 1)))
+
+
+def _outer(lines: np.ndarray) -> np.ndarray:
+    """The fluctuations in the first quarter of the axis."""
+    part = lines[: max(1, len(lines) // 4)]
+    return part - _mean(part, (1, 2))[:, None, None]
 
 
 def _mean(values: np.ndarray, axis: int | tuple[int, ...] | None = None) -> np.ndarray:
@@ -115,6 +122,14 @@ def _steps_at_seam(lines: np.ndarray) -> bool:
     steps = np.nan_to_num(_mean(np.abs(profile - np.roll(profile, 1, 0)), 1))
     # A jump that is small beside the fluctuations is sampling error.
     return bool((steps[0] > 2 * steps[1:].max(0) + 0.01).any())
+
+
+def _rough_at_seam(lines: np.ndarray) -> bool:
+    """Whether third differences across the ends are over twice any of those just inside."""
+    around = np.concatenate([lines[-2 * _SIDE :], lines[: 2 * _SIDE]])
+    sizes = _mean(np.abs(np.diff(around, 3, axis=0)), (1, 2, 3, 4))
+    across = np.s_[_SIDE:-_SIDE]
+    return bool(sizes[across].max() > 2 * np.delete(sizes, across).max())
 
 
 def _terms(windows: np.ndarray) -> np.ndarray:
