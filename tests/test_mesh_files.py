@@ -13,12 +13,15 @@ import netCDF4
 import numpy as np
 import pytest
 import pyvista as pv
+import xarray as xr
 from helpers import SHARED, needs_shared
 
 from lit_node import UserError, read
 from lit_node.data.geometry import Grid
+from lit_node.data.layout import Layout
 from lit_node.data.paraview import write_pvd
 from lit_node.data.writer import write_trajectories
+from lit_node.readers.initial import read_initial_state
 from lit_node.readers.meshes import snapshots
 
 CAVITY = Path(__file__).parent / "cavity"
@@ -170,6 +173,73 @@ def test_a_file_that_is_cut_short_is_named(kind, binary, share, capfd):
     with pytest.raises(UserError, match=file.name):
         read(".")
     assert capfd.readouterr().err == ""
+
+
+def test_a_field_that_differs_only_between_runs_is_given():
+    for run in (1, 2):
+        for step in range(2):
+            mesh = filled(plate(), step)
+            mesh.point_data["K"] = run * np.arange(30.0)
+            mesh.save(f"case{run}_{step}.vtu")
+    layout = read(".")[0].layout
+    assert (layout.names, layout.given) == (("u", "K"), ("K",))
+
+
+def test_a_periodic_image_gets_its_last_column_back():
+    image = pv.ImageData(dimensions=(9, 2, 1), spacing=(np.pi / 4, 1, 1))
+    for step in range(20):
+        filled(image, step / 2).save(f"s{step}.vti")
+    (run,) = read(".", periodic="x")
+    assert run.layout.geometry.shape == (8, 2)
+    write_pvd(Path("out/run.pvd"), run)
+    np.testing.assert_allclose(pv.read("out/run_vtu/000019.vtr")["u"], wave(image.points, 9.5))
+
+
+def test_one_snapshot_starts_a_model_whatever_its_numbering_and_its_zeros():
+    slab = pv.ImageData(dimensions=(4, 2, 3)).cast_to_unstructured_grid()
+    for step in range(2):
+        slab.cell_data["U"] = np.arange(18.0).reshape(6, 3) * [1, step, 1]
+        slab.save(f"s{step}.vtu")
+    layout = Layout.from_dict(read(".")[0].layout.to_dict())
+    assert (layout.names, layout.geometry.axis_names) == (("U_x", "U_y", "U_z"), ("x", "z"))
+    first = pv.read("s0.vtu")
+    turned = pv.UnstructuredGrid({11: first.cells_dict[11][::-1]}, first.points)
+    turned.cell_data.update({"U": first["U"][::-1], "other": np.arange(6.0)})
+    turned.save("start.vtu")
+    (start,) = read_initial_state(Path("start.vtu"), layout, {})
+    np.testing.assert_array_equal(start.states[0], first["U"])
+    assert read("s?.vtu", variables=["U_z"])[0].states[0].ravel().tolist() == [2, 5, 8, 11, 14, 17]
+
+
+@pytest.mark.parametrize("chosen", [["h"], ["p"], ["h", "p"]], ids="+".join)
+@pytest.mark.parametrize("container", ["nc", "npz"])
+def test_arrays_on_the_nodes_and_the_faces_of_mixed_cells(container, chosen):
+    corners = np.array([(each + [-1] * 2)[:5] for _, (each,) in CELLS])
+    times = np.arange(4.0)
+    fields = {"h": ("n", times[:, None] + POINTS[:, 0]), "p": ("f", times[:, None] * [1, 2, 3])}
+    if container == "npz":
+        np.savez(
+            "m.npz", points=POINTS, cells=corners, t=times, **{k: fields[k][1] for k in chosen}
+        )
+    else:
+        marks = {"cf_role": "mesh_topology", "topology_dimension": 2, "node_coordinates": "mx my"}
+        dataset = xr.Dataset({k: (("time", fields[k][0]), fields[k][1]) for k in chosen})
+        dataset.assign(
+            time=times,
+            grid=((), 0, marks | {"face_node_connectivity": "faces", "face_dimension": "f"}),
+            mx=("n", POINTS[:, 0], {"units": "m"}),
+            my=("n", POINTS[:, 1]),
+            faces=(("k", "f"), corners.T + 1, {"start_index": 1, "_FillValue": 0}),
+            flux=(("time", "edge"), np.ones((4, 11)), {"mesh": "grid", "location": "edge"}),
+        ).to_netcdf("m.nc")
+    (run,) = read(f"m.{container}")
+    assert (run.names, run.layout.geometry.volume) == (chosen, pytest.approx(2.75))
+    assert container == "npz" or ("'flux'" in "".join(run.notes) and run.layout.units == {"x": "m"})
+    write_pvd(Path("m.pvd"), run)
+    back = pv.read("m_vtu/000003.vtu")
+    assert back.celltypes.tolist() == [9, 5, 7]
+    for name in chosen:
+        np.testing.assert_array_equal(back[name], fields[name][1][-1])
 
 
 def foam_values(file):

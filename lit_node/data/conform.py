@@ -9,6 +9,7 @@ import torch
 
 from lit_node.data.geometry import Geometry, Grid
 from lit_node.data.layout import Layout
+from lit_node.data.mesh import Mesh
 from lit_node.data.trajectory import LazyStates, Trajectory
 from lit_node.data.units import conversion, convert
 from lit_node.support.errors import require
@@ -34,9 +35,11 @@ def _read_changed(states: LazyStates, change: Change, rows: slice) -> np.ndarray
 def conform(trajectories: Sequence[Trajectory], target: Layout, source: object) -> list[Trajectory]:
     """With the channels, inputs, axes and units of `target`, as far as they can be matched.
 
-    Channels and inputs go by name, axes are turned and reversed, and known units are converted.
+    Channels and inputs go by name, axes are turned and reversed, a mesh is renumbered, and known
+    units are converted.
     What is lacking stays as it is, for `Layout.require_same` to name.
     """
+    trajectories = _renumbered(trajectories, target.geometry)
     given = trajectories[0].layout
     clock = given.clock.for_model(target.clock)
     names = target.names if set(target.names) <= set(given.names) else given.names
@@ -77,6 +80,27 @@ def conform(trajectories: Sequence[Trajectory], target: Layout, source: object) 
         values = known(each.inputs) if inputs and each.inputs is not None else None
         found.append(replace(each, times=times, inputs=values, layout=layout))
     return found
+
+
+def _renumbered(trajectories: Sequence[Trajectory], wanted: Geometry) -> Sequence[Trajectory]:
+    """On the mesh `wanted`, if theirs has the same points in another order or by other axis names.
+
+    Release 0.2.0 called the axes of every flat mesh x and y.
+    """
+    given = trajectories[0].layout
+    own = given.geometry
+    meshes = isinstance(own, Mesh) and isinstance(wanted, Mesh)
+    if own is wanted or not meshes or own.points.shape != wanted.points.shape:
+        return trajectories
+    layout = replace(given, geometry=wanted)
+    if torch.equal(own.points, wanted.points):
+        return [replace(each, layout=layout) for each in trajectories]
+    from scipy.spatial import KDTree
+
+    order = KDTree(own.points).query(wanted.points)[1]
+    if len(np.unique(order)) < own.size or not wanted.has_points(own.points[order]):
+        return trajectories
+    return [changed(each, partial(np.take, indices=order, axis=1), layout) for each in trajectories]
 
 
 def _converted(

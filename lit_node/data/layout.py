@@ -90,7 +90,7 @@ class Layout:
     def from_dict(stored: Mapping[str, Any]) -> Layout:
         settings = dict(stored["geometry"])
         original = settings.pop("original", None)
-        kind = Grid if "axes" in settings else Mesh if "cells" in settings else Geometry
+        kind = Mesh if "cells" in settings else Grid if "axes" in settings else Geometry
         kind = SphericalGrid if "angles" in settings else kind
         geometry = kind(**settings)
         geometry.original = original and Original.from_dict(original)

@@ -32,6 +32,12 @@ class Original:
     def arrays(self) -> dict[str, np.ndarray]:
         return self.shape.arrays() | {f"{key}_points": each for key, each in self.points.items()}
 
+    def wrapped(self, before: tuple[int, ...], after: tuple[int, ...]) -> Original:
+        """For a grid that has lost the end of some periodic axes, which repeats their start."""
+        numbers = np.ravel_multi_index(tuple(np.indices(before)), after, mode="wrap").ravel()
+        points = {key: np.append(numbers, -1)[each] for key, each in self.points.items()}
+        return Original(self.shape, points, self.variables)
+
     def to_dict(self) -> dict[str, Any]:
         """Tensors and plain values, which are all that a checkpoint may hold."""
         tensors = {name: torch.tensor(values) for name, values in self.arrays().items()}

@@ -40,12 +40,6 @@ class Placement:
     gather: dict[Location, sparse.csr_array]
     back: dict[Location, np.ndarray]
 
-    def onto(self, geometry: Geometry, kept: np.ndarray, numbers: np.ndarray) -> Placement:
-        """For a geometry of the points `kept`, in which each old point has one of `numbers`."""
-        gather = {key: matrix[kept] for key, matrix in self.gather.items()}
-        back = {key: np.append(numbers, -1)[points] for key, points in self.back.items()}
-        return Placement(self.shape, geometry, gather, back)
-
     def with_variables(self, variables: Mapping[str, Variable]) -> Geometry:
         """The geometry, which from now on remembers the user's cells and these variables."""
         self.geometry.original = Original(self.shape, self.back, dict(variables))
@@ -196,7 +190,9 @@ def _as_line(placement: Placement) -> Placement:
         "`variables` that all lie on the nodes or all on the cells.",
     )
     grid = Grid({placement.geometry.axis_names[0]: line[order]})
-    return placement.onto(grid, order, order.argsort())
+    gather = {key: matrix[order] for key, matrix in placement.gather.items()}
+    back = {key: np.append(order.argsort(), -1)[each] for key, each in placement.back.items()}
+    return Placement(placement.shape, grid, gather, back)
 
 
 def _on_lattice(

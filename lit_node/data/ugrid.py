@@ -5,7 +5,6 @@ What UGRID has no place for, such as the user's own cells, goes into variables n
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
 
 import netCDF4
 import numpy as np
@@ -13,7 +12,6 @@ import xarray as xr
 
 from lit_node.data.mesh import Mesh
 from lit_node.data.original import Original
-from lit_node.support.errors import require
 
 OWN = "lit_node_"
 CONNECTIVITIES = {
@@ -53,7 +51,7 @@ def write_mesh(file: netCDF4.Dataset, mesh: Mesh) -> tuple[str, ...]:
     return ("node",)
 
 
-def restore_mesh(
+def read_mesh(
     dataset: xr.Dataset, points: np.ndarray, cells: np.ndarray, axes: Sequence[str]
 ) -> Mesh:
     """The mesh that `write_mesh` wrote, given what UGRID itself holds of it."""
@@ -68,31 +66,3 @@ def restore_mesh(
         variables = json.loads(dataset["mesh"].attrs["lit_node_variables"])
         mesh.original = Original.from_dict(arrays | {"variables": variables})
     return mesh
-
-
-def read_mesh(dataset: xr.Dataset, path: Path) -> tuple[Mesh, list[xr.DataArray]] | None:
-    """The file's mesh and its coordinate variables, if it has one."""
-    for variable in dataset.variables.values():
-        if variable.attrs.get("cf_role") == "mesh_topology":
-            break
-    else:
-        return None
-    names = variable.attrs.get("node_coordinates", "").split()
-    names.append(variable.attrs.get(f"{'volume' if len(names) == 3 else 'face'}_node_connectivity"))
-    require(
-        len(names) in (3, 4) and all(name in dataset.variables for name in names),
-        f"The mesh of {path} lacks its node_coordinates or its face_node_connectivity. Add them.",
-    )
-    *axes, faces = (dataset[name] for name in names)
-    cells = faces.to_numpy() - faces.attrs.get("start_index", 0)
-    cells = cells.T if faces.dims[-1] == variable.attrs.get("face_dimension") else cells
-    require(
-        cells.shape[1:] == (len(names),) and ((cells >= 0) & (cells < axes[0].size)).all(),
-        f"The mesh of {path} must be of triangles or tetrahedra, numbered from its start_index.",
-    )
-    return restore_mesh(
-        dataset,
-        np.stack(axes, 1),
-        cells.astype(np.int64),
-        names[:-1] if "lit_node_format" in dataset.attrs else (),
-    ), axes

@@ -7,11 +7,12 @@ from typing import Any
 import h5py
 
 from lit_node.data.trajectory import Trajectory
-from lit_node.readers import gridded, hdf5, meshes
+from lit_node.readers import gridded, hdf5
 from lit_node.readers.bare import labelled
 from lit_node.readers.netcdf import open_netcdf
 from lit_node.readers.options import Options
 from lit_node.readers.stores import attributes, hdf5_arrays, open_arrays, opening
+from lit_node.readers.unstructured import cells_among, from_arrays
 from lit_node.support.errors import require
 
 
@@ -33,7 +34,10 @@ def read_file(path: Path, options: Options) -> list[Trajectory]:
     ordered = any(key.endswith("-coordinate") for key in arrays)
     if len(set(short)) == len(short):
         arrays = dict(zip(short, arrays.values(), strict=True))
-    if mesh := meshes.mesh_among(arrays, path):
-        return meshes.from_arrays(mesh, arrays, path, options)
-    dataset = labelled(arrays, path, options, ordered=ordered).assign_attrs(attrs)
-    return gridded.trajectories_in(dataset, path, replace(options, time=None))
+    if cells := cells_among(arrays, path):
+        dataset, mesh = from_arrays(arrays, cells, path, options)
+    else:
+        dataset, mesh = labelled(arrays, path, options, ordered=ordered), None
+    return gridded.trajectories_in(
+        dataset.assign_attrs(attrs), path, replace(options, time=None), mesh
+    )

@@ -85,6 +85,8 @@ def settled(runs: Sequence[Trajectory], options: Options, path: Path) -> list[Tr
     axes = {name: axis[part] for (name, axis), part in zip(grid.axes.items(), kept, strict=True)}
     settings = grid.to_dict() | {"axes": axes, "periodic": periodic, "mask": mask}
     layout = replace(layout, geometry=type(grid)(**settings))
+    if grid.original:
+        layout.geometry.original = grid.original.wrapped(grid.shape, layout.geometry.shape)
     if layout.shape == first.layout.shape:
         return [replace(run, layout=layout) for run in runs]
     return [changed(run, partial(_cut, kept), layout) for run in runs]

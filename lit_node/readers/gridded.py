@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from lit_node.data.geometry import Geometry
 from lit_node.data.layout import Layout
-from lit_node.data.mesh import Mesh
 from lit_node.data.trajectory import LazyStates, Trajectory
-from lit_node.data.ugrid import read_mesh
 from lit_node.readers.channels import Channels, StateReader
 from lit_node.readers.dimensions import find_roles, require_space
 from lit_node.readers.drafts import Draft
@@ -24,6 +23,7 @@ from lit_node.readers.notes import note, some
 from lit_node.readers.options import Options
 from lit_node.readers.selection import Selection, changing, measured, select
 from lit_node.readers.time_axis import TimeAxis, find_time_axis, in_order
+from lit_node.readers.unstructured import from_ugrid
 from lit_node.support.errors import require
 
 _MOST_TRAJECTORIES, _MOST_VALUES = 10**5, 2**28
@@ -34,13 +34,18 @@ def read_file(path: Path, options: Options) -> list[Trajectory]:
 
 
 def trajectories_in(
-    dataset: xr.Dataset, path: Path, options: Options, mesh: Mesh | None = None
+    dataset: xr.Dataset, path: Path, options: Options, mesh: Geometry | None = None
 ) -> list[Trajectory]:
     """Drafts, which `read` settles once it has seen every file."""
     escaped = {k: v.attrs.get("lit_node_name") for k, v in dataset.data_vars.items()}
     dataset = dataset.rename({k: v for k, v in escaped.items() if v and v not in dataset})
+    if options.expected and "lit_node_format" in dataset.attrs:
+        # Our own files name the channels, where `variables` may name the vectors they came from.
+        options = replace(options, variables=None)
+    units: dict[str, xr.Variable] = {}
+    if mesh is None:
+        dataset, mesh, units = from_ugrid(dataset, path, options)
     time = find_time_axis(dataset, options, path)
-    found = (mesh, []) if mesh else read_mesh(dataset, path)
     # A single depth, level or member is no axis.
     single = {dim: 0 for dim, size in dataset.sizes.items() if size == 1 and dim != time.dim}
     dataset = _merged_releases(dataset.isel(single))
@@ -50,12 +55,12 @@ def trajectories_in(
 
     names = measured(dataset, time)
     fields = [dataset.variables[name] for name in changing(dataset, names, time)]
-    roles = find_roles(dataset, fields, time, options, path, found[0].size if found else None)
+    roles = find_roles(dataset, fields, time, options, path, mesh.size if mesh else None)
     chosen = select(dataset, names, time, roles, options, path)
-    if found:
+    if mesh:
         sizes = [dataset.sizes[dim] for dim in chosen.axes]
-        require(sizes == [found[0].size], f"The variables of {path} must lie on its mesh's nodes.")
-        space = Space(found[0], {k: v.variable for k, v in zip("xyz", found[1], strict=False)})
+        require(sizes == [mesh.size], f"The variables of {path} must lie on its mesh's nodes.")
+        space = Space(mesh, units)
     else:
         require_space(dataset, chosen.axes, path)
         space = find_space(dataset, chosen.axes, options, path)

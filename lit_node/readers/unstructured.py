@@ -1,6 +1,7 @@
 """Meshes among a file's arrays: by the UGRID conventions, or by the names `points` and `cells`."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,12 @@ from scipy import sparse
 from lit_node.data.cells import Cells, Location
 from lit_node.data.geometry import Geometry
 from lit_node.data.placement import place
-from lit_node.data.ugrid import CONNECTIVITIES, OWN, restore_mesh
+from lit_node.data.ugrid import CONNECTIVITIES, OWN, read_mesh
+from lit_node.readers.bare import labelled
+from lit_node.readers.lazy import lazy_variable
 from lit_node.readers.notes import left_out, note
-from lit_node.readers.stores import LazyArray, values, variable
+from lit_node.readers.options import Options
+from lit_node.readers.stores import values
 from lit_node.support.errors import require
 
 BOTH_LOCATIONS = (
@@ -26,15 +30,16 @@ _CELLS = ("cells", "triangles", "elements", "connectivity", "faces", "quads", "t
 
 
 def from_ugrid(
-    dataset: xr.Dataset, path: Path, wanted: Collection[str] | None
-) -> tuple[xr.Dataset, Geometry | None]:
+    dataset: xr.Dataset, path: Path, options: Options
+) -> tuple[xr.Dataset, Geometry | None, dict[str, xr.Variable]]:
     """The data set with its fields along the points of its mesh, or as it was if it has none.
 
-    The units of the coordinates stay in the data set, on variables named after the mesh's axes.
+    With it come the mesh, and the coordinates by axis.
     """
     meshes = dataset.reset_coords().filter_by_attrs(cf_role="mesh_topology")
     if not meshes.data_vars:
-        return dataset, None
+        return dataset, None, {}
+    wanted = _wanted(dataset.data_vars, options)
     name = max(meshes, key=lambda each: _rank(dataset, str(each), wanted))
     left_out([str(each) for each in meshes if each != name], "the file's other meshes")
     marks = meshes[name].attrs
@@ -51,14 +56,13 @@ def from_ugrid(
     corners = np.nan_to_num(table.transpose(cell_dim, ...).to_numpy(), nan=-1).astype(np.int64)
     cells = Cells.of(points, corners - int(table.attrs.get("start_index", 0)), dimension == 3)
     cells.require_whole(str(path))
-    units = [{"units": dataset[a].units} if "units" in dataset[a].attrs else {} for a in axes]
+    lines = [dataset.variables[axis] for axis in axes]
     named = {each for text in marks.values() if isinstance(text, str) for each in text.split()}
     structure = [str(key) for key in dataset.variables if key in named or str(key).startswith(OWN)]
     rest = dataset.drop_vars([*structure, *meshes], errors="ignore")
     geometry: Geometry
     if "lit_node_format" in dataset.attrs:
-        geometry = restore_mesh(dataset, points, corners, axes)
-        units_by_axis = dict(zip(axes, units, strict=True))
+        geometry = read_mesh(dataset, points, corners, axes)
     else:
         elsewhere = [
             str(key)
@@ -71,9 +75,19 @@ def from_ugrid(
         left_out(elsewhere, "not stored on the cells or the nodes of the mesh that is read")
         dims: dict[Location, str] = {"node": node_dim, "cell": cell_dim}
         rest, geometry = on_points(rest.drop_vars(elsewhere), cells, dims, wanted)
-        units_by_axis = dict(zip("xyz", units, strict=False))
-    stubs = {axis: ((), 0, units_by_axis.get(axis, {})) for axis in geometry.axis_names}
-    return rest.assign_coords({k: v for k, v in stubs.items() if k not in rest.dims}), geometry
+        axes = "xyz"
+    by_axis = dict(zip(axes, lines, strict=False))
+    return rest, geometry, {axis: by_axis[axis] for axis in geometry.axis_names}
+
+
+def _wanted(names: Collection[Any], options: Options) -> list[str] | None:
+    """The arrays that the user or a trained model asks for, by their own names or a channel's."""
+    asked = options.variables or (options.expected.names if options.expected else ())
+    return [name for name in names if name in asked or name in map(stem_of, asked)] or None
+
+
+def stem_of(channel: str) -> str:
+    return channel.rpartition("_")[0]
 
 
 def _rank(dataset: xr.Dataset, mesh: str, wanted: Collection[str] | None) -> tuple[bool, int]:
@@ -99,7 +113,29 @@ def cells_among(arrays: dict[str, Any], path: Path) -> Cells | None:
     return cells
 
 
-def by_location(
+def from_arrays(
+    arrays: dict[str, Any], cells: Cells, path: Path, options: Options
+) -> tuple[xr.Dataset, Geometry]:
+    """Bare arrays on a mesh, labelled, with their fields along the points of the geometry."""
+    wanted = _wanted(arrays, options)
+    groups = _by_location(arrays, cells, wanted)
+    require(
+        groups,
+        f"No array of {path} has an axis as long as its {cells.count('node')} points or its "
+        f"{cells.count('cell')} cells. Check the mesh.",
+    )
+    dataset = xr.Dataset()
+    for location, keys in groups.items():
+        others = {key for each in groups.values() if each is not keys for key in each}
+        own = {key: array for key, array in arrays.items() if key not in others}
+        part = labelled(own, path, replace(options, variables=keys), cells.count(location))
+        dim = [d for d, n in part[keys[0]].sizes.items() if n == cells.count(location)][-1]
+        part = part.rename({"node" if "node" in part.dims else dim: f"{location}s"})
+        dataset = dataset.assign(part[[key for key in part if key not in dataset]])
+    return on_points(dataset, cells, {location: f"{location}s" for location in groups}, wanted)
+
+
+def _by_location(
     arrays: Mapping[str, Any], cells: Cells, wanted: Collection[str] | None
 ) -> dict[Location, list[str]]:
     """The fields on the nodes and on the cells: the largest, and those that are shaped like it."""
@@ -148,10 +184,8 @@ def _gathered(field: xr.Variable, dim: str, gather: sparse.csr_array) -> xr.Vari
     others = [each for each in field.dims if each != dim]
     shape = (*(field.sizes[each] for each in others), gather.shape[0])
     dtype = np.float32 if field.dtype.str[1:] == "f4" else np.float64
-    array = LazyArray(shape, dtype, partial(_read, field, dim, gather, dtype))
-    moved = variable([*others, "node"], array)
-    moved.attrs = field.attrs
-    return moved
+    read = partial(_read, field, dim, gather, dtype)
+    return lazy_variable([*others, "node"], shape, dtype, read, field.attrs)
 
 
 def _read(field: xr.Variable, dim: str, gather: sparse.csr_array, dtype: Any, key: Any) -> Any:

@@ -7,13 +7,10 @@ import os
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from lit_node.data.placement import place
 from lit_node.data.trajectory import Trajectory
-from lit_node.readers.bare import labelled
 from lit_node.readers.formats import EXODUS, suffix_of
-from lit_node.readers.gridded import trajectories_in
+from lit_node.readers.joining import Part, joined
 from lit_node.readers.meshes.foam import open_case
 from lit_node.readers.meshes.frames import Run
 from lit_node.readers.meshes.series import trajectories_of
@@ -22,7 +19,6 @@ from lit_node.readers.meshes.vtk import open_exodus, open_series
 from lit_node.readers.meshes.xdmf import open_xdmf
 from lit_node.readers.notes import note
 from lit_node.readers.options import Options
-from lit_node.readers.unstructured import cells_among
 
 _OPENERS = {
     **dict.fromkeys((".pvd", ".series"), open_index),
@@ -51,7 +47,8 @@ def read_files(files: list[Path], options: Options) -> list[Trajectory]:
     found = trajectories_of(dict(zip(names, runs, strict=True)), options)
     for each in found[1:]:
         found[0].layout.require_same(each.layout, found[0].name, each.name)
-    return found
+    parts = [Part(each, each.name) for each in found]
+    return joined(parts, files[0].absolute().parent.name) if len(found) > 1 else found
 
 
 def _open(files: list[Path], options: Options) -> list[Run]:
@@ -76,15 +73,3 @@ def _in_sequence(path: Path, parts: list[Run]) -> Run:
         note("Left out the files' times: they are all the same, or some are missing.")
     frames = [part.frames[0] for part in parts]
     return replace(parts[0], path=path, frames=frames, times=times if known else None)
-
-
-def mesh_among(arrays: dict[str, Any], path: Path) -> Any:
-    cells = cells_among(arrays, path)
-    return cells and place(cells, ["node"]).geometry
-
-
-def from_arrays(
-    mesh: Any, arrays: dict[str, Any], path: Path, options: Options
-) -> list[Trajectory]:
-    dataset = labelled(arrays, path, options, mesh.size)
-    return trajectories_in(dataset, path, replace(options, time=None), mesh)

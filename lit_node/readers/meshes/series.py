@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
-import xarray as xr
 
 from lit_node.data.cells import Cells, Lattice
 from lit_node.data.geometry import Grid
@@ -13,13 +12,12 @@ from lit_node.data.layout import Layout
 from lit_node.data.original import Variable
 from lit_node.data.placement import Placement, place
 from lit_node.data.trajectory import LazyStates, Trajectory
-from lit_node.readers.drafts import settled
-from lit_node.readers.gridded import trajectories_in
+from lit_node.readers.drafts import Draft
 from lit_node.readers.meshes.frames import Frame, Key, Run
 from lit_node.readers.meshes.variables import (
+    Choice,
     Survey,
-    choose_inputs,
-    choose_states,
+    choose,
     is_dust,
     name_channels,
     numbers_in,
@@ -31,8 +29,6 @@ from lit_node.support.errors import UserError, require
 
 # So many frames of each run, evenly spread, are read when it is opened.
 _SAMPLED = 4
-# A grid's shorter axes give no evidence of whether they wrap.
-_SHORTEST_PERIODIC = 4
 
 
 @dataclass
@@ -51,34 +47,49 @@ def trajectories_of(runs: dict[str, Run], options: Options) -> list[Trajectory]:
     ordered, source = [run.in_order() for run in runs.values()], str(next(iter(runs.values())).path)
     domains: list[_Domain] = []
     surveys = [_survey(number, run, domains) for number, run in enumerate(ordered)]
-    inputs = choose_inputs(surveys, options, source)
-    states = choose_states(surveys, inputs, options, source)
+    choice = choose(surveys, options, source)
     found, names = {}, list(runs)
     for domain in domains:
-        placement = _place(domain, states)
-        variables = name_channels(states, placement.geometry.axis_names)
-        channels = tuple(name for _, each in variables.values() for name in each if name)
-        if isinstance(placement.geometry, Grid):
-            placement = _examined(placement, variables, domain, ordered[domain.runs[0]], options)
-        else:
-            require(not options.periodic, f"{source} is a mesh, and only a grid can be `periodic`.")
-        known = domain.samples[-1].units
-        units = {c: known[k] for k, (_, v) in variables.items() for c in v if c and k in known}
-        layout = Layout(placement.with_variables(variables), channels, tuple(inputs), units)
+        placement = _place(domain, choice.states, options.expected)
+        variables = name_channels(choice, placement.geometry.axis_names)
+        layout = _layout(placement, variables, choice, domain.samples[-1].units)
+        on_grid = isinstance(layout.geometry, Grid)
+        require(
+            on_grid or not options.periodic, f"{source} is a mesh; only a grid can be `periodic`."
+        )
         for number in domain.runs:
             run = ordered[number]
             # A variable that the user names may be absent at some times. The others may not.
-            needed = () if options.variables else list(states)
+            needed = () if options.variables else list(choice.states)
             read = partial(_read_rows, run, placement, variables, needed, layout.shape)
-            found[number] = Trajectory(
+            # As in any other grid file, the mask and the periodic axes are settled afterwards.
+            found[number] = (Draft if on_grid else Trajectory)(
                 names[number],
                 np.array(run.times, float),
                 LazyStates(read, range(len(run.frames)), layout.shape),
                 layout,
-                _inputs(run, surveys[number], inputs, bool(options.inputs)),
+                _inputs(run, surveys[number], choice.inputs, options),
                 time_source=run.time_source,
             )
     return [found[number] for number in sorted(found)]
+
+
+def _layout(
+    placement: Placement, variables: dict[str, Variable], choice: Choice, units: dict[str, str]
+) -> Layout:
+    arrays = {each: name for name, (_, parts) in variables.items() for each in parts if each}
+    # A vector of which only some components are read goes back as those, and not padded with 0.
+    returned = {name: each for name, each in variables.items() if name not in choice.components}
+    for channel, name in arrays.items():
+        if name in choice.components:
+            returned[channel] = (variables[name][0], [channel])
+    return Layout(
+        placement.with_variables(returned),
+        tuple(arrays),
+        tuple(choice.inputs),
+        {channel: units[name] for channel, name in arrays.items() if name in units},
+        given=tuple(channel for channel, name in arrays.items() if name in choice.given),
+    )
 
 
 def _survey(number: int, run: Run, domains: list[_Domain]) -> Survey:
@@ -106,7 +117,7 @@ def _aligned(frame: Frame, shape: Cells | Lattice) -> Frame:
     )
 
 
-def _place(domain: _Domain, states: dict[Key, np.ndarray]) -> Placement:
+def _place(domain: _Domain, states: dict[Key, np.ndarray], expected: Layout | None) -> Placement:
     shape, locations = domain.shape, sorted({location for _, location in states})
     nodal = [
         frame.values[key][:, ~is_dust(peaks)]
@@ -114,6 +125,9 @@ def _place(domain: _Domain, states: dict[Key, np.ndarray]) -> Placement:
         for key, peaks in states.items()
         if key[1] == "node" and key in frame.values
     ]
+    # A model that keeps every node apart goes on doing so, whatever these few values are.
+    if expected and expected.geometry.size == sum(map(shape.count, locations)):
+        nodal = []
     placement = place(shape, locations, np.hstack(nodal).astype(float) if nodal else None)
     geometry = placement.geometry
     if geometry.dimension < shape.dimension:
@@ -125,34 +139,6 @@ def _place(domain: _Domain, states: dict[Key, np.ndarray]) -> Placement:
     if len(locations) > 1:
         note(BOTH_LOCATIONS)
     return placement
-
-
-def _examined(
-    placement: Placement,
-    variables: dict[str, Variable],
-    domain: _Domain,
-    run: Run,
-    options: Options,
-) -> Placement:
-    """With the periodic axes and the mask that the samples would have in any other grid file."""
-    grid = placement.geometry
-    assert isinstance(grid, Grid)
-    if min(grid.shape) < _SHORTEST_PERIODIC:
-        grid = Grid(grid.axes, options.periodic or ())
-        return placement.onto(grid, *[np.arange(grid.size)] * 2)
-    states = np.stack([_state(frame, placement, variables) for frame in domain.samples])
-    dims, states = ("time", *grid.axes), states.reshape(len(states), *grid.shape, -1)
-    dataset = xr.Dataset(
-        {f"u{n}": (dims, states[..., n]) for n in range(states.shape[-1])},
-        {"time": np.arange(len(states))} | {name: x.numpy() for name, x in grid.axes.items()},
-    )
-    stated = Options(periodic=options.periodic, expected=options.expected)
-    drafts = trajectories_in(dataset, run.path, Options())
-    found = settled(drafts, stated, run.path)[0].layout.geometry
-    # A periodic axis may have lost its repeated end, which then takes the values of its start.
-    kept = np.arange(grid.size).reshape(grid.shape)[*map(slice, found.shape)].ravel()
-    numbers = np.ravel_multi_index(tuple(np.indices(grid.shape)), found.shape, mode="wrap")
-    return placement.onto(found, kept, numbers.ravel())
 
 
 def _state(frame: Frame, placement: Placement, variables: dict[str, Variable]) -> np.ndarray:
@@ -197,11 +183,11 @@ def _read_rows(
     return np.array(states).reshape(-1, *shape)
 
 
-def _inputs(run: Run, survey: Survey, names: list[str], stated: bool) -> np.ndarray | None:
+def _inputs(run: Run, survey: Survey, names: list[str], options: Options) -> np.ndarray | None:
     """Inputs that the user names may change at any time, so every frame is read for them."""
     if not names:
         return None
-    if stated and not set(names) <= set(run.numbers):
+    if options.inputs and not set(names) <= set(run.numbers):
         tables = [run.numbers | numbers_in(load()) for load in run.frames]
     else:
         tables = [survey.numbers] * len(run.frames)
