@@ -40,6 +40,13 @@ class Placement:
     gather: dict[Location, sparse.csr_array]
     back: dict[Location, np.ndarray]
 
+    def at_points(self, location: Location, values: np.ndarray) -> np.ndarray:
+        """The user's values (node or cell, ...) at the geometry's points."""
+        matrix = self.gather[location]
+        # Picking keeps every bit, even the sign of a zero, and so keeps the data's fingerprint.
+        picks = matrix.nnz == matrix.shape[0] and (matrix.data == 1).all()
+        return values[matrix.indices] if picks else matrix @ values
+
     def with_variables(self, variables: Mapping[str, Variable]) -> Geometry:
         """The geometry, which from now on remembers the user's cells and these variables."""
         self.geometry.original = Original(self.shape, self.back, dict(variables))

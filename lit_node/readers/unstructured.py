@@ -2,17 +2,15 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy import sparse
 
 from lit_node.data.cells import Cells, Location
 from lit_node.data.geometry import Geometry
-from lit_node.data.placement import place
+from lit_node.data.placement import Placement, place
 from lit_node.data.ugrid import CONNECTIVITIES, OWN, read_mesh
 from lit_node.readers.bare import labelled
 from lit_node.readers.lazy import lazy_variable
@@ -162,7 +160,7 @@ def on_points(
         str(key): location
         for key, each in dataset.data_vars.items()
         for location, dim in dims.items()
-        if dim in each.dims and each.dtype.kind in "fiu"
+        if dim in each.dims and each.dtype.kind in "fiubc"
     }
     fields = [key for key in wanted or () if key in placed]
     fields = fields or [key for key in placed if dataset[key].ndim > 1] or list(placed)
@@ -172,7 +170,7 @@ def on_points(
         note(BOTH_LOCATIONS)
     left_out([key for key in placed if placed[key] not in locations], "not where the states lie")
     moved = {
-        key: _gathered(dataset[key].variable, dims[location], placement.gather[location])
+        key: _gathered(dataset[key].variable, dims[location], placement, location)
         for key, location in placed.items()
         if location in locations
     }
@@ -180,16 +178,16 @@ def on_points(
     return dataset.drop_dims(list(dims.values()), errors="ignore").assign(moved), geometry
 
 
-def _gathered(field: xr.Variable, dim: str, gather: sparse.csr_array) -> xr.Variable:
-    others = [each for each in field.dims if each != dim]
-    shape = (*(field.sizes[each] for each in others), gather.shape[0])
-    dtype = np.float32 if field.dtype.str[1:] == "f4" else np.float64
-    read = partial(_read, field, dim, gather, dtype)
+def _gathered(
+    field: xr.Variable, dim: str, placement: Placement, location: Location
+) -> xr.Variable:
+    others, size = [each for each in field.dims if each != dim], placement.geometry.size
+    dtype = field.dtype if field.dtype.kind in "fc" else np.float64
+
+    def read(key: Any) -> np.ndarray:
+        block = field.isel(dict(zip(others, key, strict=False))).load().transpose(..., dim).values
+        rows = placement.at_points(location, block.reshape(-1, block.shape[-1]).T).T
+        return rows.reshape(*block.shape[:-1], size)[..., key[-1]].astype(dtype)
+
+    shape = (*(field.sizes[each] for each in others), size)
     return lazy_variable([*others, "node"], shape, dtype, read, field.attrs)
-
-
-def _read(field: xr.Variable, dim: str, gather: sparse.csr_array, dtype: Any, key: Any) -> Any:
-    others = dict(zip((each for each in field.dims if each != dim), key, strict=False))
-    block = field.isel(others).load().transpose(..., dim).to_numpy()
-    rows = block.reshape(-1, block.shape[-1]) @ gather.T
-    return rows.reshape(*block.shape[:-1], gather.shape[0])[..., key[-1]].astype(dtype)

@@ -157,7 +157,7 @@ def _state(frame: Frame, placement: Placement, variables: dict[str, Variable]) -
             not np.isinf(values).any(),
             f"{frame.source} holds infinite values. Remove it, if the solver had diverged.",
         )
-        gathered = placement.gather[location] @ values[:, [each is not None for each in channels]]
+        gathered = placement.at_points(location, values[:, [bool(each) for each in channels]])
         parts.append(gathered.astype(np.float32 if values.dtype.str[1:] == "f4" else np.float64))
     return np.concatenate(parts, 1)
 
