@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 
 from lit_node.assimilation.outliers import wild_readings
+from lit_node.data.clock import Clock
 from lit_node.data.layout import Layout
+from lit_node.data.units import convert
 from lit_node.readers.tables.sources import read_table
+from lit_node.readers.tables.table import Table
 from lit_node.readers.tables.times import find_times
 from lit_node.support.errors import UserError, require
 
@@ -84,11 +87,7 @@ def read_measurements(path: Path, layout: Layout) -> Measurements:
     )
     table = table.rows(~np.isnan(table.numbers(columns["value"])))
     require(len(table), f"{path} has no readings.")
-    if (found := find_times(table)) is None:
-        raise UserError(f"{path} has no column of times. Add one named time.")
-    times, unit = found.values, found.unit
-    if unit and " since " in unit:
-        times = _on_the_models_clock(times, unit, layout, path)
+    times = _times(table, layout.clock)
 
     channels = np.zeros(len(table), int)
     if "variable" in columns:
@@ -102,22 +101,34 @@ def read_measurements(path: Path, layout: Layout) -> Measurements:
         channels = given.map(layout.names.index).to_numpy(int)
     points, places = np.zeros(len(table), int), np.zeros((len(table), 0))
     if geometry.ndim:
-        places = np.stack([table.numbers(columns[n.lower()]) for n in geometry.axis_names], 1)
+        places = np.stack(
+            [_numbers(table, columns[n.lower()], layout, n) for n in geometry.axis_names], 1
+        )
         points = geometry.nearest(places)
         require(
             (points >= 0).all(),
             f"Line {table.lines[points.argmin()]} of {path} lies outside the domain. "
             "Check its position and units.",
         )
-    values, lines = table.numbers(columns["value"]), table.lines.to_numpy()
+    values, lines = np.zeros(len(table)), table.lines.to_numpy()
+    for channel in np.unique(channels):
+        rows = channels == channel
+        values[rows] = _numbers(table, columns["value"], layout, layout.names[channel])[rows]
     return Measurements(times, points * layout.channels + channels, values, places, lines)
 
 
-def _on_the_models_clock(days: np.ndarray, unit: str, layout: Layout, path: Path) -> np.ndarray:
-    import cftime
+def _times(table: Table, clock: Clock) -> np.ndarray:
+    """The readings' times on the rollout's clock."""
+    dates = [table.text(name) for name in table.names if table.kind(name) == "date"]
+    # No library of real dates reads the 30th of February, which a climate model's calendar has.
+    if clock.dated and len(dates) == 1 and dates[0].str.match(r"\d{4}-02-(29|30)").any():
+        return dates[0].map({d: clock.parse(d, table.path) for d in set(dates[0])}).to_numpy(float)
+    if (found := find_times(table)) is None:
+        raise UserError(f"{table.path} has no column of times. Add one named time.")
+    return Clock(found.unit).convert(found.values, clock, table.path)
 
-    own = layout.units.get("time", "")
-    require(
-        " since " in own, f"{path} has dates, but the model's times are plain numbers. Give those."
-    )
-    return cftime.date2num(cftime.num2date(days, unit), own).astype(float)
+
+def _numbers(table: Table, column: str, layout: Layout, name: str) -> np.ndarray:
+    """A column in the unit that the model has for `name`."""
+    units = table.units.get(column), layout.units.get(name)
+    return convert(table.numbers(column), *units, f"{column!r} of {table.path}")
