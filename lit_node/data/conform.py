@@ -10,6 +10,7 @@ import torch
 from lit_node.data.geometry import Geometry, Grid
 from lit_node.data.layout import Layout
 from lit_node.data.mesh import Mesh
+from lit_node.data.sphere import SphericalGrid
 from lit_node.data.trajectory import LazyStates, Trajectory
 from lit_node.data.units import conversion, convert
 from lit_node.support.errors import require
@@ -39,7 +40,7 @@ def conform(trajectories: Sequence[Trajectory], target: Layout, source: object) 
     units are converted.
     What is lacking stays as it is, for `Layout.require_same` to name.
     """
-    trajectories = _renumbered(trajectories, target.geometry)
+    trajectories = _rolled(_renumbered(trajectories, target.geometry), target.geometry)
     given = trajectories[0].layout
     clock = given.clock.for_model(target.clock)
     names = target.names if set(target.names) <= set(given.names) else given.names
@@ -101,6 +102,27 @@ def _renumbered(trajectories: Sequence[Trajectory], wanted: Geometry) -> Sequenc
     if len(np.unique(order)) < own.size or not wanted.has_points(own.points[order]):
         return trajectories
     return [changed(each, partial(np.take, indices=order, axis=1), layout) for each in trajectories]
+
+
+def _rolled(trajectories: Sequence[Trajectory], wanted: Geometry) -> Sequence[Trajectory]:
+    """A map of the globe, rolled so that it starts at the same meridian as `wanted`."""
+    given = trajectories[0].layout
+    own = given.geometry
+    if not (isinstance(own, SphericalGrid) and isinstance(wanted, SphericalGrid)):
+        return trajectories
+    name = own.angles[1]
+    if name not in own.periodic or name not in own.axes or name not in wanted.axes:
+        return trajectories
+    line, axis = own.axes[name], own.axis_names.index(name)
+    start = wanted.axes[name][0 if own.steps[axis] * wanted.axes[name].diff()[0] > 0 else -1]
+    shift = round(float(line[0] - start) / own.steps[axis])
+    if shift % len(line) == 0:
+        return trajectories
+    axes = own.axes | {name: line - shift * own.steps[axis]}
+    mask = own.mask.view(own.shape).roll(shift, axis)
+    layout = replace(given, geometry=SphericalGrid(axes, own.periodic, mask, own.angles))
+    roll = partial(np.roll, shift=shift, axis=axis + 1)
+    return [changed(each, roll, layout) for each in trajectories]
 
 
 def _converted(

@@ -64,6 +64,11 @@ class SphericalGrid(Grid):
     def _rolled(self) -> Tensor:
         return self._embedded(self.points)
 
+    def has_points(self, points: Tensor) -> bool:
+        """A region elsewhere on the sphere is another domain, so no shift is allowed."""
+        misses = (self._embedded(points) - self._rolled).norm(dim=1)
+        return bool((misses < 0.01 * self.spacing(self.size)).all())
+
     def squared_distances(self, first: Tensor, second: Tensor) -> Tensor:
         points = self.on(first.device, "_rolled")
         chords = torch.cdist(

@@ -11,12 +11,13 @@ import xarray as xr
 
 from lit_node.data.geometry import Grid
 from lit_node.readers.dimensions import SPACE_NAME
+from lit_node.readers.drafts import COUNTED
 from lit_node.readers.notes import left_out, note
 from lit_node.readers.options import Options
 from lit_node.readers.packing import require_bounded
 from lit_node.readers.selection import ROLE
 from lit_node.readers.stores import values, variable
-from lit_node.readers.time_axis import COUNTED, TIME_NAME
+from lit_node.readers.time_axis import TIME_NAME
 from lit_node.support.errors import require
 
 _SPACE = ("x", "y", "z")

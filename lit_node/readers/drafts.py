@@ -15,6 +15,8 @@ from lit_node.readers.options import Options
 from lit_node.readers.periodicity import mirrored, repeats_end, wraps
 from lit_node.support.errors import require
 
+# The `time_source` of snapshots that have no times, and are counted instead.
+COUNTED = "the index"
 # Pairs of snapshots to judge by: enough for a weak bond to show, and fewer of a large state.
 _MOST_PAIRS, _FEWEST_PAIRS, _SAMPLED_VALUES = 96, 4, 2**21
 

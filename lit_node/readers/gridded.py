@@ -27,6 +27,8 @@ from lit_node.readers.unstructured import from_ugrid
 from lit_node.support.errors import require
 
 _MOST_TRAJECTORIES, _MOST_VALUES = 10**5, 2**28
+# Even a single entry of these dimensions is part of its channel's name.
+_NAMING = ("channel", "channels", "component", "variable", "species", "field")
 
 
 def read_file(path: Path, options: Options) -> list[Trajectory]:
@@ -47,7 +49,8 @@ def trajectories_in(
         dataset, mesh, units = from_ugrid(dataset, path, options)
     time = find_time_axis(dataset, options, path)
     # A single depth, level or member is no axis.
-    single = {dim: 0 for dim, size in dataset.sizes.items() if size == 1 and dim != time.dim}
+    kept = (time.dim, *_NAMING)
+    single = {dim: 0 for dim, size in dataset.sizes.items() if size == 1 and dim not in kept}
     dataset = _merged_releases(dataset.isel(single))
     time = replace(time, values=time.values.isel(single, missing_dims="ignore"))
     options = replace(options, series=None) if options.series in single else options

@@ -10,9 +10,8 @@ from itertools import takewhile
 import numpy as np
 
 from lit_node.data.trajectory import LazyStates, Trajectory
-from lit_node.readers.drafts import Draft
+from lit_node.readers.drafts import COUNTED, Draft
 from lit_node.readers.notes import left_out, note
-from lit_node.readers.time_axis import COUNTED
 
 _LONGEST_GAP = 1.5  # steps: months differ by a tenth, and a missing snapshot makes two
 _LARGEST_JUMP = 3  # times the largest change in a step nearby

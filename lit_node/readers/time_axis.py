@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from lit_node.data.clock import Clock
+from lit_node.readers.drafts import COUNTED
 from lit_node.readers.notes import note
 from lit_node.readers.options import Options
 from lit_node.support.errors import UserError, require
@@ -17,8 +18,6 @@ TIME_NAME = re.compile(
     r"|(valid|sim|ocean|physical|flow)_?times?|xtime",
     re.IGNORECASE,
 )
-# The `time_source` of snapshots that have no times, and are counted instead.
-COUNTED = "the index"
 _MOST_SNAPSHOTS = 10**7
 
 
