@@ -3,6 +3,7 @@
 from .baselines import Baselines
 from .checkpoints import Checkpoints
 from .deim import DeimDiagnostics
+from .fallback import Fallback
 from .nudging import NudgedRollout
 from .portraits import PhasePortraits
 from .report import Report
@@ -12,6 +13,7 @@ __all__ = [
     "Baselines",
     "Checkpoints",
     "DeimDiagnostics",
+    "Fallback",
     "NudgedRollout",
     "PhasePortraits",
     "Report",

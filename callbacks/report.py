@@ -16,7 +16,7 @@ from lit_node.plots.curves import case_title, error_curves, probe_series
 from lit_node.plots.fields import comparison
 from lit_node.plots.film import Film
 from lit_node.report.failure import failure
-from lit_node.report.verdict import score_table, unseen, worst_case
+from lit_node.report.verdict import accuracy, score_table, unseen, worst_case
 from lit_node.support.files import best_effort, write_table
 from lit_node.support.ranks import all_items
 from lit_node.support.terminal import NORM_LABELS, percent, print_table, say
@@ -175,3 +175,5 @@ class Report(CaseCallback):
             f"Free rollout, {NORM_LABELS[norm]}; then the mean error of the others",
             *score_table(results),
         )
+        if folder.summary.get("baselines"):
+            say(accuracy(folder.summary))

@@ -219,6 +219,7 @@ def test_a_known_input_goes_through_files_training_and_prediction():
     assert lit_node.read("rc.nc")[1].inputs[0].tolist() == [2]
     command(
         f"fit --config rc.yaml --data.path rc.nc --run_dir run {FAST}",
+        "--baselines.fallback false",
         "--portraits.every_n_epochs 0",
     )
     command("predict --run_dir run --state [0,0] --inputs [1.3] --horizon 8 --interval 4")

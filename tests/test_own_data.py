@@ -16,7 +16,10 @@ from lit_node.data.mesh import Mesh
 from lit_node.data.trajectory import Trajectory
 from lit_node.data.writer import write_trajectories
 
-BRIEF = "--wandb.mode disabled --trainer.max_epochs 2 --model.derivative_epochs 1 --run_dir run"
+BRIEF = (
+    "--wandb.mode disabled --trainer.max_epochs 2 --model.derivative_epochs 1 --run_dir run "
+    "--baselines.fallback false"
+)
 
 
 def doses():

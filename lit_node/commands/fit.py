@@ -13,7 +13,7 @@ from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from lit_node.callbacks import Checkpoints, Report, StopOnSignal
+from lit_node.callbacks import Checkpoints, Fallback, Report, StopOnSignal
 from lit_node.commands.arguments import Arguments
 from lit_node.commands.defaults import with_default_config
 from lit_node.commands.parser import App
@@ -71,7 +71,8 @@ def fit(options: list[str]) -> None:
         app.config_init["deim"].settings_for(len(case.trajectory))
     app.config_init["nudging"].check(app.model.model)
     if source and not resuming:
-        app.model.start_from(checkpoints.load(source, [app.model.network_class]))
+        network = checkpoints.find_network(source)
+        app.model.start_from(checkpoints.load(network, [app.model.network_class]))
     folder = folder or RunFolder.new(next(iter(arguments.config_names), _stem(source)))
     with folder.locked() if is_leader() else nullcontext():
         try:
@@ -93,7 +94,8 @@ def _stored_config(arguments: Arguments, folder: RunFolder | None) -> dict[str, 
     if folder and folder.config.exists():
         return read_yaml(folder.config)
     if source := arguments.value("--warm_start"):
-        return checkpoints.stored_config(checkpoints.read_checkpoint(source))
+        network = checkpoints.find_network(source)
+        return checkpoints.stored_config(checkpoints.read_checkpoint(network))
     return {}
 
 
@@ -113,17 +115,19 @@ def _train_and_test(app: App, folder: RunFolder) -> None:
         for line in notes:
             say(line)
     with logging_to(folder, app) as loggers:
-        callbacks = [Report(), Checkpoints(config), StopOnSignal()]
+        fallback = Fallback(app.config_init["baselines"])
+        callbacks = [Report(), fallback, Checkpoints(config), StopOnSignal()]
         trainer = app.build_trainer(callbacks, loggers, folder.path)
         trainer.fit(app.model, datamodule=data, ckpt_path=folder.last if resuming else None)
         trainer.strategy.barrier()
         if app.config["trainer"]["fast_dev_run"] or not folder.best.exists():
             return
         best = checkpoints.read_checkpoint(folder.best)
-        app.model.adopt(checkpoints.restore(best, [app.model.network_class]))
+        app.model.adopt(checkpoints.restore(best, [app.model.network_class]), with_its_solver=True)
         if is_leader():
             folder.begin("test", {"checkpoint": folder.best.name, **data.origin()})
-            say(f"Testing the best checkpoint, from epoch {best['epoch'] + 1}")
+            kept = "reduced model and the network" if folder.network.exists() else "best checkpoint"
+            say(f"Testing the {kept}, from epoch {best['epoch'] + 1}")
         trainer.test(app.model, datamodule=data, verbose=False)
         for logger in loggers:
             if isinstance(logger, WandbLogger) and app.config["wandb"]["artifacts"]:

@@ -15,7 +15,13 @@ from lit_node.evaluation.watchers import Probe
 from lit_node.plots.style import COLOURS, GREY, log_scale, panels, plain, styled
 from lit_node.support.terminal import NORM_LABELS
 
-_BASELINES = {"persistence": ":", "mean_flow": "--", "last_period": "-."}
+_BASELINES = {
+    "persistence": ":",
+    **dict.fromkeys(("mean_flow", "training_mean", "seasonal_cycle"), "--"),
+    **dict.fromkeys(("last_period", "interpolation"), "-."),
+    "dmd": (0, (8, 2)),
+    "operator_inference": (0, (4, 1, 1, 1, 1, 1)),
+}
 
 
 def case_title(evaluation: Evaluation) -> str:
@@ -25,7 +31,7 @@ def case_title(evaluation: Evaluation) -> str:
 def draw_errors(axes: Any, curves: Mapping[str, ErrorCurve]) -> None:
     colours = cycle(COLOURS)
     for name, curve in curves.items():
-        style = {"color": GREY, "ls": _BASELINES[name]} if name in _BASELINES else {}
+        style = {"color": GREY, "ls": _BASELINES[name], "lw": 1} if name in _BASELINES else {}
         style = style or {"color": next(colours)}
         shown = np.where(np.isfinite(curve.errors) & (curve.errors > 0), curve.errors, np.nan)
         blew_up = curve.blow_up_time

@@ -26,7 +26,12 @@ _CHECK = "`lit-node inspect FILE` shows whether the file was read as you meant."
 
 
 def never_validated(summary: Mapping[str, Any]) -> bool:
-    """Whether every epoch's validation rollout blew up. JSON has null for its infinite error."""
+    """Whether every epoch's validation rollout blew up, and no reduced model took over.
+
+    JSON has null for an infinite error.
+    """
+    if (summary.get("kept") or {}).get("model") == "reduced":
+        return False
     best = summary.get("val") or {}
     return best.get("blew_up", best.get("mean_error", 0) is None)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lit_node.data.clock import Clock
+from lit_node.report.baselines import kept_sentence
 from lit_node.report.failure import failure
 from lit_node.report.page import FAILED, Section, write_page
 from lit_node.report.verdict import label, score_table, verdict, worst_case
@@ -27,6 +28,8 @@ def refresh_report(folder: RunFolder) -> Path:
         answers, sections = verdict(summary), [*_test(folder, summary)]
     if failed := failure(summary):
         answers = {FAILED: failed} | answers
+    if kept := summary.get("kept"):
+        answers = {"Which model": kept_sentence(kept)} | answers
     findings = folder.path / "findings.txt"
     sentences = findings.read_text(encoding="utf-8").splitlines() if findings.exists() else []
     settings = flattened(read_yaml(folder.config)) if folder.config.exists() else {}
@@ -44,6 +47,7 @@ def refresh_report(folder: RunFolder) -> Path:
         Section("Settings", table=(["setting", "value"], rows) if rows else None, folded=True),
     ]
     lead = [summary.get("data"), settings.get("model.network.class_path", "").rpartition(".")[2]]
+    lead += ["replaced by a reduced model"] * folder.network.exists()
     title = folder.path.resolve().name
     return write_page(
         folder.path / "report.html", title, "; ".join(filter(None, lead)), answers, sections

@@ -6,9 +6,12 @@ from typing import Any, get_args
 
 from lit_node.assimilation.method import PolicyName
 from lit_node.data.trajectory import case_label
+from lit_node.report.baselines import BASELINES
 from lit_node.support.terminal import DIMENSIONLESS, NORM_LABELS, percent
 
 Results = Mapping[str, Mapping[str, Any]]
+# Errors within this share of each other are equal, as a baseline and its form as an ODE are.
+_TIE = 0.01
 
 
 def error_of(result: Mapping[str, Any], method: str = "free") -> float:
@@ -65,7 +68,7 @@ def verdict(summary: Mapping[str, Any]) -> dict[str, str]:
     name = worst_case(cases)
     unit = (summary.get("time_unit") or DIMENSIONLESS).split(" since ")[0]
     return {
-        "How accurate": _accuracy(cases, summary["error"]),
+        "How accurate": accuracy(summary),
         "Trustworthy until": _trust(cases, "time units" if unit == DIMENSIONLESS else unit),
         "Where it fails": _failure(name, cases[name]),
         "What sensors buy": _sensors(name, cases[name]),
@@ -77,15 +80,28 @@ def _span(errors: list[float]) -> str:
     return low if low == high else f"{low} to {'a blow-up' if max(errors) == math.inf else high}"
 
 
-def _accuracy(cases: Results, norm: str) -> str:
-    free, held = ([error_of(each, m) for each in cases.values()] for m in ("free", "persistence"))
-    count = f"{len(cases)} {next(iter(cases.values()))['split']} case{'s' * (len(cases) > 1)}"
-    lost = sum(own >= still for own, still in zip(free, held, strict=True))
-    return (
-        f"The free rollout's mean {NORM_LABELS[norm]} on {count}: {_span(free)}. "
-        f"Holding the first state still gives {_span(held)}."
-        + (f" On {lost} of them the model does no better than that." if lost else "")
-    )
+def accuracy(summary: Mapping[str, Any]) -> str:
+    """The model's error beside that of the baseline which did best on validation."""
+    cases, tuned = unseen(summary["test"]), summary.get("baselines")
+    rival = tuned["best"] if tuned else "persistence"
+    free, theirs = ([error_of(each, m) for each in cases.values()] for m in ("free", rival))
+    first = next(iter(cases.values()))
+    count = f"{len(cases)} {first['split']} case{'s' * (len(cases) > 1)}"
+    text = f"The free rollout's mean {NORM_LABELS[summary['error']]} on {count}: {_span(free)}."
+    if "network" in methods_of(first):
+        own = [error_of(each, "network") for each in cases.values()]
+        text += f" That is the reduced model's; the network's is {_gives(own)}."
+    name = BASELINES[rival]
+    name = f"The best baseline on validation, {name}," if tuned else name.capitalize()
+    text += f" {name} gives {_gives(theirs)}."
+    if lost := sum(other < (1 - _TIE) * own for own, other in zip(free, theirs, strict=True)):
+        where = "" if len(cases) == 1 else f" on {lost} of the {len(cases)} cases"
+        text += f" It beats the model{where}."
+    return text
+
+
+def _gives(errors: list[float]) -> str:
+    return "a blow-up" if min(errors) == math.inf else _span(errors)
 
 
 def _trust(cases: Results, unit: str) -> str:

@@ -61,6 +61,13 @@ def find_checkpoint(path: str | Path) -> Path:
     return file
 
 
+def find_network(path: str | Path) -> Path:
+    """`find_checkpoint`, but the trained network's if its run has kept a reduced model."""
+    file = find_checkpoint(path)
+    network = file.with_name("network.ckpt")
+    return network if file.name == "best.ckpt" and network.is_file() else file
+
+
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
     file = find_checkpoint(path)
     try:

@@ -89,6 +89,11 @@ class RunFolder:
         return self.path / "checkpoints" / "best.ckpt"
 
     @property
+    def network(self) -> Path:
+        """The network's best checkpoint, if a reduced model has taken its place as `best`."""
+        return self.path / "checkpoints" / "network.ckpt"
+
+    @property
     def last(self) -> Path:
         return self.path / "checkpoints" / "last.ckpt"
 

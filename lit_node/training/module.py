@@ -137,11 +137,12 @@ class NeuralODE(lightning.LightningModule):
         assert self.method, "A model that was adopted is for testing, and cannot be trained."
         return self.method
 
-    def adopt(self, model: Model) -> None:
+    def adopt(self, model: Model, with_its_solver: bool = False) -> None:
         """Take over a model that is already trained, to test it."""
         assert isinstance(model.dynamics, NeuralDynamics)
         self.dynamics, self.modes, self.layout = model.dynamics, model.modes, model.layout
-        self._model, self.method = replace(model, solver=self._solver_like(model.solver)), None
+        solver = model.solver if with_its_solver else self._solver_like(model.solver)
+        self._model, self.method = replace(model, solver=solver), None
 
     def _solver_like(self, stored: Solver) -> Solver:
         """The solver that the options ask for, with the step that training found."""

@@ -16,6 +16,7 @@ import torch
 
 from lit_node import DataModule, load
 from lit_node.data.trajectory import Splits, Trajectory
+from lit_node.evaluation.reduced.baselines import TunedBaselines
 from lit_node.evaluation.scores import ErrorMeter
 from lit_node.model.model import Model
 from lit_node.runs.config import read_yaml
@@ -56,8 +57,7 @@ class Fit:
     @cached_property
     def network(self) -> Model:
         """The trained network, even if `fit` kept a reduced model in its place."""
-        own = self.run.best.with_name("network.ckpt")
-        return load(own).to(self.device) if own.exists() else self.kept
+        return load(self.run.network).to(self.device) if self.run.network.exists() else self.kept
 
     @cached_property
     def data(self) -> DataModule:
@@ -66,6 +66,11 @@ class Fit:
     @property
     def splits(self) -> Splits:
         return self.data.splits
+
+    @cached_property
+    def baselines(self) -> TunedBaselines:
+        data = self.data
+        return TunedBaselines(data.splits.train, data.val_cases, self.network.statistics, data.norm)
 
     def error(self, predict: Predictor, run: Trajectory) -> float:
         """The mean error over a trajectory, as `fit` measures it."""

@@ -33,7 +33,7 @@ class TunedBaselines:
         self.search = search = Search(self.projection)
         found = {
             "persistence": search.scored(search.mean, FADINGS[:1]),
-            "seasonal_cycle" if search.cycle else "mean": search.cycle or search.mean,
+            "seasonal_cycle" if search.cycle else "training_mean": search.cycle or search.mean,
             "interpolation": search.interpolation,
         }
         for name, quadratic in ("dmd", False), ("operator_inference", True):

@@ -18,7 +18,7 @@ from lit_node.evaluation.reduced.search import Candidate, Search, best
 from lit_node.model.dynamics import NeuralDynamics
 from lit_node.model.model import Model
 from lit_node.networks.reduced import ReducedNetwork
-from lit_node.numerics.integrate import TABLEAUS, Solver
+from lit_node.numerics.integrate import Solver
 
 _SCHEMES: tuple[Scheme, ...] = ("continuous", "logarithm")
 # The anomaly is drawn back beyond this many times its largest size in the training data.
@@ -90,7 +90,7 @@ def _as_model(candidate: Candidate, projection: Projection, like: Model, step: f
         "basis": projection.basis[:modes] / scale,
         "weights": projection.weights * scale**2,
         "rate_scale": statistics.rate_scale,
-        "fading": min(candidate.fading, TABLEAUS["rk4"].reach / step),
+        "fading": min(candidate.fading, 1 / step),
         "radius": max(_REACH * largest, 1e-30),
         "pull": 1 / step,
     }

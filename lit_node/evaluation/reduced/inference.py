@@ -117,7 +117,7 @@ class Intervals:
             own = values[:-1], middles, values[1:], each.inputs[:-1], each.inputs[1:], steps, whole
             parts.append([part[each.linked] for part in own])
         *columns, whole = map(np.concatenate, zip(*parts, strict=True))
-        # Values that were filled in bend the dynamics, so they serve only if most intervals have any.
+        # Filled-in values bend the dynamics, so they serve only if most intervals have some.
         rows = np.flatnonzero(whole | (whole.mean() < 1 / 3))
         rows = np.random.default_rng(0).permutation(rows)[:_FITTED_INTERVALS]
         self.first, self.middle, self.last, self.before, self.after, self.steps = (

@@ -58,7 +58,9 @@ class Projection:
     as the error that `fit` reports does. `basis` (mode, dof) is in the data's units.
     """
 
-    def __init__(self, train: Sequence[Trajectory], val: Sequence[Case], statistics: Statistics):
+    def __init__(
+        self, train: Sequence[Trajectory], val: Sequence[Case], statistics: Statistics
+    ) -> None:
         self.layout = layout = train[0].layout
         self.centre = statistics.mean_field.cpu().double().numpy().ravel()
         self.interval = float(statistics.interval)

@@ -21,7 +21,9 @@ _RANKS = (2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 _MOST_TERMS = 400
 # Rates at which what has no dynamics of its own may fade, per interval. An ODE's solver can follow
 # the first ones; at the last, that part is gone after one interval.
-FADINGS, _AT_ONCE = (0, 1 / 256, 1 / 64, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2, 4), 1e9
+FADINGS, _AT_ONCE = (0, 1 / 256, 1 / 64, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2), 1e9
+# Where the data cannot tell the rates apart, as when all runs start alike, a gentle one is taken.
+_GENTLE, _INDIFFERENT = 1 / 16, 1e-4
 
 
 @dataclass(frozen=True)
@@ -165,7 +167,8 @@ class Search:
                 errors += np.sqrt((leading[:, None] + trailing)[..., 1:] / size).mean(-1)
         errors = np.where(np.isnan(errors), np.inf, errors / len(trials))
         self.tried += len(errors)
-        which, rate = np.unravel_index(errors.argmin(), errors.shape)
+        biased = errors + _INDIFFERENT * (np.array(fadings) != _GENTLE)
+        which, rate = np.unravel_index(biased.argmin(), errors.shape)
         if operators:
             operators = replace(operators, weights=operators.weights[which, None])
         error = float(errors[which, rate])
