@@ -16,6 +16,7 @@ from lit_node.training.loggers import log_figure
 
 from .base import run_folder
 
+# By default, portraits are drawn halfway through training and at its end.
 _TIMES_PER_RUN = 2
 
 

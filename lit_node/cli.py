@@ -12,9 +12,9 @@ from lit_node import __version__
 from lit_node.support.errors import UserError
 
 COMMANDS = {
-    "fit": "Train, then test the best checkpoint:  fit --config vortex.yaml [--run_dir DIR]",
+    "fit": "Train, then test the best checkpoint:  fit --data.path FILE, or --config vortex.yaml",
     "test": "Score a run:  test --run_dir DIR, or --ckpt_path FILE",
-    "predict": "Roll a run's model out, to NetCDF:  predict --run_dir DIR [--horizon T]",
+    "predict": "Roll a run's model out:  predict --run_dir DIR [--horizon T] [--output FILE]",
     "inspect": "Say how a data file is understood:  inspect FILE [reader options]",
     "assimilate": "Compare sensor policies:  assimilate --run_dir DIR [--config SWEEP.yaml]",
     "explain": "Phase portraits, equilibria and broken laws:  explain --run_dir DIR",
@@ -32,7 +32,7 @@ def _usage() -> str:
 
 
 def _imported(name: str) -> ModuleType:
-    """Imports make a million lasting objects, which the garbage collector need never look at."""
+    """Import with the garbage collector off: it would scan a million objects that all stay."""
     if name not in sys.modules:
         gc.disable()
         try:

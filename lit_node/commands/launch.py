@@ -25,6 +25,7 @@ from lit_node.support.errors import require
 from lit_node.support.files import write_text
 from lit_node.support.terminal import say
 
+# SLURM's default limit on the size of an array.
 _MAX_RUNS = 1000
 
 

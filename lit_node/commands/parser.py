@@ -28,6 +28,8 @@ from lit_node.training.wandb import WandbSettings
 STORED_SECTIONS = ("seed_everything", *(name for name in SECTIONS if name != "trainer"))
 TRAINING_SECTIONS = ("trainer", "optimizer", "lr_scheduler")
 
+# Characters kept from the start and the end of a long message from the parser.
+_HEAD, _TAIL = 300, 90
 _OVERRIDES = "Its own options come first. The sections after them override the run's settings."
 _DESCRIPTIONS = defaultdict(
     lambda: _OVERRIDES,
@@ -179,5 +181,5 @@ def _shortened(message: str, command: str) -> str:
         line for line in lines if line and not re.search("NoneType|^Errors:|^Subtypes:|Union", line)
     ]
     text = " ".join(dict.fromkeys(lines))
-    text = text if len(text) < 400 else f"{text[:300]} ... {text[-90:]}"
+    text = text if len(text) < _HEAD + _TAIL else f"{text[:_HEAD]} ... {text[-_TAIL:]}"
     return f"{text.rstrip('.')}. See `lit-node {command} --help`."

@@ -5,16 +5,22 @@ import logging
 import sys
 import warnings
 
+# The numbers of two of glibc's mallopt parameters, from malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# Free bytes that the heap may keep, and the largest block taken from it, which is glibc's maximum.
+_KEPT_BYTES, _HEAP_BLOCK_BYTES = 2**28, 2**25
+
 
 def tune_process() -> None:
     if sys.platform == "linux":
-        # glibc hands freed activations back to the kernel, and faults them in again at every call.
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**28)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+        # By default, glibc returns a network's freed activations to the kernel, and the next call
+        # pays a page fault for each page of them.
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _HEAP_BLOCK_BYTES)
 
 
 def quieten() -> None:
+    """Hide the libraries' messages about matters that a user of the commands cannot change."""
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     for message in (

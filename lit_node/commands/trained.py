@@ -43,8 +43,8 @@ class TrainedRun:
         add_options: Callable[[LightningArgumentParser], None] = lambda parser: None,
     ) -> "TrainedRun":
         def add_all(parser: LightningArgumentParser) -> None:
-            parser.add_argument("--run_dir", type=str, help="A run folder; its best checkpoint.")
-            parser.add_argument("--ckpt_path", type=str, help="A checkpoint.")
+            parser.add_argument("--run_dir", type=str, help="A run, whose best checkpoint is used.")
+            parser.add_argument("--ckpt_path", type=str, help="A checkpoint to use instead.")
             add_options(parser)
 
         arguments = Arguments(options)
@@ -62,7 +62,7 @@ class TrainedRun:
 
     @cached_property
     def model(self) -> Model:
-        """With the solver that the options ask for, on the device that they ask for."""
+        """The trained model, with the solver and on the device that the options ask for."""
         module = self.app.model
         model = checkpoints.restore(self.checkpoint, [module.network_class])
         trained: Any = model.dynamics.network
@@ -100,7 +100,7 @@ class TrainedRun:
             if not folder.summary:
                 folder.require_trainable()
         if not folder.summary and is_leader():
-            # So that later commands know the folder, and `fit` leaves it alone.
+            # This marks a new folder as a run, which later commands accept and `fit` refuses.
             folder.update_summary(finished=True)
         return folder
 

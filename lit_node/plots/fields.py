@@ -10,14 +10,26 @@ from lit_node.data.layout import Layout
 from lit_node.data.mesh import Mesh
 from lit_node.evaluation.diagnosis import TRUTH, Diagnosis
 from lit_node.evaluation.watchers import Snapshots
-from lit_node.plots.space import colour_scale, draw_field, label_plane, panel_size, plane
+from lit_node.plots.space import (
+    aspect_for,
+    colour_scale,
+    draw_field,
+    label_plane,
+    panel_size,
+    plane,
+)
 from lit_node.plots.style import COLOURS, GREY, panels, plain, styled
+
+# How far the colour scale may reach below and above the truth's range, as shares of that range.
+_BELOW, _ABOVE = 0.1, 0.3
 
 
 def _within_reach(fields: Mapping[str, np.ndarray]) -> np.ndarray:
-    """All the values, but for those of a rollout so far off that it would wash out the truth."""
+    """The values, clipped so that a rollout far from the truth does not take over the colours."""
     low, high = np.nanmin(fields[TRUTH]), np.nanmax(fields[TRUTH])
-    return np.stack([*fields.values()]).clip(low - 0.1 * (high - low), high + 0.3 * (high - low))
+    return np.stack([*fields.values()]).clip(
+        low - _BELOW * (high - low), high + _ABOVE * (high - low)
+    )
 
 
 @styled
@@ -96,7 +108,7 @@ def point_trajectories(diagnosis: Diagnosis, title: str, zoom: Any = None) -> Fi
     else:
         figure, grid = panels(shape[0], shape[1], size)
     coordinates = geometry.points.numpy()
-    # Corrections add modes of their own, whose points would bury the flow's.
+    # Corrections add POD modes, and so DEIM points. Show only as many points as the truth has.
     leading = max(len(window.points) for window in diagnosis.windows[TRUTH])
     span = {"vmin": diagnosis.times[0], "vmax": diagnosis.times[-1]}
     for row, name in zip(grid if wide else grid.T, names, strict=True):
@@ -116,9 +128,7 @@ def point_trajectories(diagnosis: Diagnosis, title: str, zoom: Any = None) -> Fi
                         *coordinates[geometry.outline.numpy()].transpose(2, 0, 1), c=GREY, lw=1
                     )
                 axes.set(xlim=limits[0], ylim=limits[1])
-                axes.set_aspect(
-                    "equal" if 1 / 8 < np.ptp(limits[0]) / np.ptp(limits[1]) < 8 else "auto"
-                )
+                axes.set_aspect(aspect_for(np.ptp(limits[0]), np.ptp(limits[1])))
             dots = axes.scatter(across, up, c=times, s=7, linewidths=0, cmap="viridis", **span)
             axes.set_title(plain(name) + (", zoomed" if view else ""))
     if geometry.ndim == 1:

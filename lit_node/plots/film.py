@@ -28,6 +28,7 @@ _MARKS: dict[str, dict[str, Any]] = {
         "ls": "",
     },
 }
+# How long each frame is shown.
 _MILLISECONDS = 200
 
 
@@ -61,7 +62,7 @@ class Film:
                 artist.remove()
             images.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
         with replacing(file) as draft:
-            # At a lower quality, blocks that change little are kept, and fields look coarse.
+            # At a lower quality, WebP reuses blocks that change little, and fields look coarse.
             encoding: Any = {"duration": _MILLISECONDS, "method": 0, "quality": 95}
             images[0].save(draft, append_images=images[1:], save_all=True, **encoding)
 
@@ -82,7 +83,7 @@ class Film:
                     ylim=np.array([[1.1, -0.1], [-0.1, 1.1]])
                     @ [scale["vmin"], scale["vmax"] + 1e-30],
                 )
-        # Fixed, so that no frame's marks move them.
+        # The limits are fixed, so that the marks drawn in a frame cannot move them.
         axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
         if geometry.ndim > 1:
             label_plane(grid, layout)

@@ -9,6 +9,7 @@ from lit_node.data.trajectory import Trajectory
 from lit_node.plots.space import colour_scale, draw_field, label_plane, panel_size
 from lit_node.plots.style import panels, plain, styled
 
+# The most of each that the figure shows.
 _CHANNELS, _TRAJECTORIES, _TIMES = 6, 12, 2000
 
 

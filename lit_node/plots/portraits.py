@@ -16,7 +16,14 @@ from lit_node.explain.subject import ROLLED, Subject
 from lit_node.explain.view import Field
 from lit_node.plots.style import COLOURS, GREY, panels, plain, styled
 
+# Trajectories of the training data that are drawn.
 _TRAJECTORIES = 6
+# Points along each axis of a vector field. A field's right-hand side costs far more.
+_RESOLUTION, _FIELD_RESOLUTION = 41, 17
+# Gaps between the arrows along an axis, and how many of the longest arrow span the data's range.
+_ARROW_GAPS, _ARROWS_ACROSS = 8, 6
+# The margin around the data, and the most that a straying rollout may add, in ranges of the data.
+_MARGIN, _WIDEST_MARGIN = 0.15, 2
 _MARKERS = {"attractor": "o", "repeller": "^", "saddle": "X", "centre": "D", "non-isolated": "s"}
 _DATA: Any = {"color": "black", "lw": 2.5, "alpha": 0.35}
 _MODEL: Any = {"color": COLOURS[1], "lw": 1.1}
@@ -51,14 +58,16 @@ class Portraits:
             for part in (each.between(0, ROLLED) for each in shown)
         ]
 
-    def _limits(self, axis: int, margin: float = 0.15) -> tuple[float, float]:
+    def _limits(self, axis: int, margin: float = _MARGIN) -> tuple[float, float]:
         low, extent = self.subject.bounds(self.view)
         return low[axis] - margin * extent[axis], low[axis] + (1 + margin) * extent[axis]
 
     def _path_limits(self, axis: int) -> tuple[float, float]:
-        """With room for a model that strays, but never so much that the data is lost."""
+        """Wide enough for a rollout that strays, but not so wide that the data shrinks to a dot."""
         paths = [model[:, axis] for _, _, model in self.paths]
-        values = np.concatenate([self._limits(axis), *paths]).clip(*self._limits(axis, 2))
+        values = np.concatenate([self._limits(axis), *paths]).clip(
+            *self._limits(axis, _WIDEST_MARGIN)
+        )
         return np.nanmin(values), np.nanmax(values)
 
     @styled
@@ -122,7 +131,7 @@ class Portraits:
     def vector_field(self) -> Figure:
         if not self.pairs:
             return self._phase_line()
-        # Per pair: the model, and if there is a truth, that and the error.
+        # Each pair has a panel for the model. With a true field, it has one for that and the error.
         kinds = 3 if len(self._fields) > 1 else 1
         columns = 3 if kinds == 3 else min(3, len(self.pairs))
         figure, grid = panels(-(-kinds * len(self.pairs) // columns), columns, (3.4, 3))
@@ -148,7 +157,7 @@ class Portraits:
         ]
 
     def _draw_pair(self, figure: Figure, row: Any, pair: list[int]) -> None:
-        count = 41 if self.subject.is_small else 17
+        count = _RESOLUTION if self.subject.is_small else _FIELD_RESOLUTION
         lines = [np.linspace(*self._limits(axis), count) for axis in pair]
         points = np.tile(self._held, (count, count, 1))
         points[..., pair] = np.stack(np.meshgrid(*lines), -1)
@@ -175,7 +184,7 @@ class Portraits:
                 linewidth=0.5,
                 arrowsize=0.5,
             )
-            thin = slice(None, None, count // 8)
+            thin = slice(None, None, count // _ARROW_GAPS)
             arrows = rate[thin, thin].transpose(2, 0, 1)
             axes.quiver(
                 lines[0][thin],
@@ -183,7 +192,7 @@ class Portraits:
                 *arrows,
                 angles="xy",
                 scale_units="xy",
-                scale=6 * longest + 1e-300,
+                scale=_ARROWS_ACROSS * longest + 1e-300,
                 width=0.005,
             )
             for component, colour, style in zip(

@@ -12,6 +12,8 @@ from lit_node.plots.style import COLOURS, log_scale, panels, plain, styled
 
 Curve = tuple[Any, Any]
 Metrics = Sequence[Mapping[str, float]]
+# A curve with fewer points than this shows each as a dot.
+_DOTTED = 40
 
 
 def draw_groups(axes: Any, groups: Mapping[str, Sequence[Curve]]) -> None:
@@ -23,14 +25,14 @@ def draw_groups(axes: Any, groups: Mapping[str, Sequence[Curve]]) -> None:
         x = max((curve[0] for curve in curves), key=len)
         y = np.array([np.interp(x, *curve, left=np.nan, right=np.nan) for curve in curves])
         y[~np.isfinite(y) | (y <= 0)] = np.nan
-        marker = "." if len(x) < 40 else ""
+        marker = "." if len(x) < _DOTTED else ""
         axes.plot(x, y.mean(0), c=colour, ls=dashes, marker=marker, lw=1.2, label=plain(name))
         axes.fill_between(x, y.min(0), y.max(0), color=colour, alpha=0.2, lw=0)
     log_scale(axes)
 
 
 def _legend(figure: Figure, axes: Any) -> None:
-    # Given outright, since matplotlib would hide a name that starts with an underscore.
+    # The labels are passed explicitly, since matplotlib would hide one that starts with "_".
     labels = [line.get_label() for line in axes.lines]
     figure.legend(axes.lines, labels, loc="outside lower center", ncols=3)
 

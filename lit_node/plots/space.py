@@ -1,6 +1,6 @@
 """A field on its geometry."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.tri import Triangulation
@@ -18,13 +18,24 @@ _CROSSING = np.array(
     [[[0, 0, 0, 0], [0, 0, 1, 1], [0, 1, 2, 2]], [[1, 2, 3, 3], [2, 3, 3, 2], [3, 3, 3, 3]]]
 )
 
+# A domain is drawn to scale unless one side is more than this many times the other.
+_MOST_ELONGATED = 8
+# The bounds on a panel's width over its height.
+_PANEL_ASPECTS = 0.5, 5
+# A field gets a diverging colour map if its lowest value is below minus this share of its highest.
+_SIGNED = 0.2
+
+
+def aspect_for(width: float, height: float) -> Literal["equal", "auto"]:
+    return "equal" if 1 / _MOST_ELONGATED < width / height < _MOST_ELONGATED else "auto"
+
 
 def panel_size(geometry: Geometry, area: float = 4.4) -> tuple[float, float]:
     """In inches, with the domain's shape."""
     if geometry.ndim < 2:
         return 3.2, 2.2
     width, height = np.ptp(geometry.points.numpy(), axis=0)[list(plane(geometry))]
-    aspect = float(np.clip(width / height, 0.5, 5))
+    aspect = float(np.clip(width / height, *_PANEL_ASPECTS))
     return (area * aspect) ** 0.5, (area / aspect) ** 0.5 + 0.1
 
 
@@ -47,7 +58,7 @@ def label_plane(grid: Any, layout: Layout) -> None:
 def draw_field(axes: Any, geometry: Geometry, values: np.ndarray, **colours: Any) -> Any:
     """In three dimensions, the slice halfway along the last axis."""
     width, height = np.ptp(geometry.points.numpy(), axis=0)[list(plane(geometry))]
-    axes.set_aspect("equal" if 1 / 8 < width / height < 8 else "auto")
+    axes.set_aspect(aspect_for(width, height))
     if isinstance(geometry, Mesh):
         return _draw_mesh(axes, geometry, values, **colours)
     assert isinstance(geometry, Grid)
@@ -110,7 +121,7 @@ def _section(points: np.ndarray, tetrahedra: np.ndarray) -> tuple[sparse.csr_arr
 def colour_scale(values: np.ndarray, centred: bool = False) -> dict[str, Any]:
     finite = values[np.isfinite(values)]
     low, high = (finite.min(), finite.max()) if finite.size else (0, 1)
-    if centred or low < -0.2 * high < 0:
-        limit = max(-low, high, 1e-30)
+    if centred or low < -_SIGNED * high < 0:
+        limit = max(-low, high) or 1
         return {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
     return {"cmap": "viridis", "vmin": low, "vmax": high}

@@ -14,7 +14,7 @@ from lit_node.plots.style import COLOURS, GREY, log_scale, panels, plain, styled
 from lit_node.support.terminal import NORM_LABELS
 
 _MAX_CURVES = 20
-# Each keeps its colour from one figure to the next.
+# In a fixed order, so that each policy has the same colour in every figure.
 _POLICIES = ("deim", "deim_kde", "adaptive", "random", "uniform", "top_rhs")
 
 
@@ -46,7 +46,7 @@ def sweep_curves(groups: Mapping[str, Sequence[Outcome]], layout: Layout, norm: 
     axes.set(
         xlabel=plain(layout.label("time")),
         ylabel=NORM_LABELS[norm],
-        title=plain(f"{first.case.name} ({first.case.split}){note}"),
+        title=plain(f"{first.case.label} ({first.case.split}){note}"),
     )
     figure.legend(loc="outside right center")
     return figure

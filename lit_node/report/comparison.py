@@ -17,7 +17,7 @@ from lit_node.support.receipts import require_replaceable
 from lit_node.support.terminal import NORM_LABELS, percent_spread
 
 Table = tuple[list[str], list[list[str]]]
-# These say where a run went, and not what it learned. The fingerprint stands for the data's path.
+# Settings that do not change what a run learns. The data is compared by fingerprint, not by path.
 _IGNORED = ("seed_everything", "wandb.", "data.path", "trainer.enable_", "trainer.logger")
 _LISTED_CASES = 6
 
@@ -50,14 +50,18 @@ class Run:
 class Comparison:
     def __init__(self, runs: Sequence[Run]) -> None:
         self.runs = runs
+        # A fingerprint of release 0.2.0 is the start of today's, so the shortest decides.
+        length = min(len(run.settings["training data"]) for run in runs)
+        for run in runs:
+            run.settings["training data"] = run.settings["training data"][:length]
         names = dict.fromkeys(name for run in runs for name in run.settings)
         self.differing = [n for n in names if len({run.settings.get(n) for run in runs}) > 1]
-        kin: dict[tuple[Any, ...], list[Run]] = {}
+        alike: dict[tuple[Any, ...], list[Run]] = {}
         for run in runs:
-            kin.setdefault(tuple(map(run.settings.get, self.differing)), []).append(run)
+            alike.setdefault(tuple(map(run.settings.get, self.differing)), []).append(run)
         self.groups = {
             each[0].name + (f" and {len(each) - 1} more" if len(each) > 1 else ""): each
-            for each in kin.values()
+            for each in alike.values()
         }
         norms = {NORM_LABELS[run.summary["error"]] for run in runs if "error" in run.summary}
         self.norm = " or ".join(sorted(norms)) or "error"

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from lit_node.support.errors import require, require_at_least
 
 _TIME = re.compile(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)")
+# A job that makes no progress must not requeue itself for ever.
 _MAX_REQUEUES = 100
 
 _BODY = """
@@ -35,14 +36,14 @@ class Job:
     """A SLURM job.
 
     Args:
-        nodes: By default, the config's.
-        gpus: Per node, with a process on each. By default, the config's; 0 runs on CPUs.
+        nodes: The number of nodes. By default, the config's.
+        gpus: GPUs per node, with a process on each. By default, the config's; 0 runs on CPUs.
         tasks: Processes per node, if there are no GPUs.
-        cpus: Per process.
+        cpus: CPU cores per process.
         time: The limit of one stretch, as HH:MM:SS or D-HH:MM:SS.
         warning: Seconds before that limit at which the job saves and requeues.
-        partition: Of the cluster.
-        account: To charge.
+        partition: The cluster's partition to run in.
+        account: The account to charge.
         sbatch: More sbatch options, such as [--mem=64G].
         setup: Shell lines to run first, such as [module load cuda]. They are written as given.
     """

@@ -1,4 +1,8 @@
-"""Making a stored config safe to parse."""
+"""Making a stored config safe to parse.
+
+The parser imports every class that a config names, and importing runs code. A config that came
+with someone else's checkpoint may therefore name only known classes, or ones that the user names.
+"""
 
 import re
 from collections.abc import Collection, Mapping
