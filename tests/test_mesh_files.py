@@ -291,6 +291,42 @@ def test_ensight():
     np.testing.assert_allclose(run.states[:][..., 0], np.c_[TIMES] + POINTS[:4, 0], rtol=1e-6)
 
 
+def test_the_ranks_of_an_exodus_run_join():
+    """Each rank has one triangle of the unit square, in a block of its own."""
+    for rank, nodes in enumerate(([0, 1, 2], [0, 2, 3])):
+        marks = {"floating_point_word_size": np.int32(8), "file_size": np.int32(1), "title": "t"}
+        marks |= dict.fromkeys(("version", "api_version"), np.float32(5))
+        with netCDF4.Dataset(f"run.e.2.{rank}", "w", format="NETCDF3_64BIT_OFFSET") as file:
+            file.setncatts(marks)
+            sizes = {"len_string": 33, "len_name": 33, "time_step": None, "num_dim": 2}
+            sizes |= dict.fromkeys(("num_nodes", "num_nod_per_el1"), 3)
+            sizes |= dict.fromkeys(("num_elem", "num_el_blk", "num_el_in_blk1", "num_nod_var"), 1)
+            for name, size in sizes.items():
+                file.createDimension(name, size)
+            for name, kind, dims, values in (
+                ("time_whole", "f8", "time_step", TIMES),
+                ("eb_status", "i4", "num_el_blk", 1),
+                ("eb_prop1", "i4", "num_el_blk", 1),
+                ("coordx", "f8", "num_nodes", POINTS[nodes, 0]),
+                ("coordy", "f8", "num_nodes", POINTS[nodes, 1]),
+                ("node_num_map", "i4", "num_nodes", np.add(nodes, 1)),
+                ("connect1", "i4", "num_el_in_blk1 num_nod_per_el1", [[1, 2, 3]]),
+                ("name_nod_var", "S1", "num_nod_var len_name", [[b"u"] + [b""] * 32]),
+                (
+                    "vals_nod_var1",
+                    "f8",
+                    "time_step num_nodes",
+                    [wave(POINTS[nodes], t) for t in TIMES],
+                ),
+            ):
+                file.createVariable(name, kind, dims.split())[:] = values
+            file["connect1"].elem_type = "TRI3"
+            file["eb_prop1"].setncattr("name", "ID")
+    (run,) = read(".")
+    assert_is_wave(run)
+    assert (run.name, run.layout.geometry.size, len(run.layout.geometry.cells)) == ("run", 4, 2)
+
+
 def item(values):
     values = np.asarray(values)
     size, text = " ".join(map(str, values.shape)), " ".join(map(str, values.ravel()))
@@ -357,6 +393,7 @@ def test_exodus_against_its_raw_netcdf():
         raw = {name: np.array(each[:]) for name, each in file.variables.items()}
     np.testing.assert_array_equal(run.times, raw["time_whole"])
     nodes = np.c_[raw["coordx"], raw["coordy"]]
+    np.testing.assert_array_equal(run.layout.geometry.original.shape.points[:, :2], nodes)
     centres = nodes[np.r_[raw["connect1"], raw["connect2"]] - 1].mean(1)
     density = np.c_[raw["vals_elem_var1eb1"], raw["vals_elem_var1eb2"]]
     checks = ("VELOCITY_x", nodes, raw["vals_nod_var3"]), ("DENSITY", centres, density)

@@ -11,11 +11,12 @@ from pathlib import Path
 from lit_node.data.trajectory import Trajectory
 from lit_node.readers.formats import EXODUS, suffix_of
 from lit_node.readers.joining import Part, joined
+from lit_node.readers.meshes.exodus import open_exodus
 from lit_node.readers.meshes.foam import open_case
 from lit_node.readers.meshes.frames import Run
 from lit_node.readers.meshes.series import trajectories_of
 from lit_node.readers.meshes.snapshots import grouped, open_index, open_snapshots
-from lit_node.readers.meshes.vtk import open_exodus, open_series
+from lit_node.readers.meshes.vtk import open_series
 from lit_node.readers.meshes.xdmf import open_xdmf
 from lit_node.readers.notes import note
 from lit_node.readers.options import Options
@@ -24,7 +25,7 @@ _OPENERS = {
     **dict.fromkeys((".pvd", ".series"), open_index),
     **dict.fromkeys((".xdmf", ".xmf"), open_xdmf),
     **dict.fromkeys((".case", ".encas", ".vtkhdf"), open_series),
-    **dict.fromkeys((".foam", ".openfoam"), lambda path: open_case(path.parent)),
+    **dict.fromkeys((".foam", ".openfoam"), lambda path: open_case(path.absolute().parent)),
     **dict.fromkeys(EXODUS, open_exodus),
 }
 
@@ -36,14 +37,17 @@ def read_file(path: Path, options: Options) -> list[Trajectory]:
 def read_files(files: list[Path], options: Options) -> list[Trajectory]:
     """A run for each file, case folder, or sequence of files that hold a snapshot each."""
     runs = _open(files, options)
-    paths = [run.path.absolute() for run in runs]
+    paths = [Path(os.path.normpath(run.path.absolute())) for run in runs]
     if len(runs) == 1:
         # A lone run of snapshots is named after its folder.
-        names = [(files[0].absolute().parent if len(files) > 1 else paths[0]).stem]
+        whole = len(files) == 1 or suffix_of(files[0]) in EXODUS
+        names = [(paths[0] if whole else Path(os.path.commonpath(files)).resolve()).stem]
     else:
         folder = os.path.commonpath([path.parent for path in paths])
         names = [path.relative_to(folder).as_posix() for path in paths]
-        names = [name.removesuffix(files[0].suffix if files[0].is_file() else "") for name in names]
+        names = [
+            name.removesuffix(suffix_of(files[0]) if files[0].is_file() else "") for name in names
+        ]
     found = trajectories_of(dict(zip(names, runs, strict=True)), options)
     for each in found[1:]:
         found[0].layout.require_same(each.layout, found[0].name, each.name)

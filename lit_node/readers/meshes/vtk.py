@@ -1,7 +1,7 @@
-"""The formats that VTK reads: its own, Exodus and EnSight."""
+"""The formats that VTK reads: its own, and EnSight."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -14,13 +14,11 @@ from vtkmodules.vtkCommonCore import vtkOutputWindow, vtkStringOutputWindow
 
 from lit_node.data.cells import Cells, Lattice, Location
 from lit_node.readers.meshes.frames import Frame, Key, Run, as_time, joined
-from lit_node.readers.notes import note
 from lit_node.support.errors import UserError, require
 
 # In vtkGhostType: a cell that another rank owns, and a cell that is blanked out.
 _DUPLICATE, _HIDDEN = 1, 32
 _HEADER_BYTES = 512
-_EXODUS_PIECE = re.compile(r"(.*)\.(\d+)\.\d+")
 
 
 @contextmanager
@@ -88,7 +86,7 @@ def read_frame(path: Path) -> Frame:
 def frame_of(reader: Any, source: str) -> Frame:
     """What the reader has just read, copied out of it."""
     whole = pyvista.wrap(reader.GetOutputDataObject(0), validate=False)
-    frame = joined(source, [_piece(name, block) for name, block in _blocks(whole, source)])
+    frame = joined(source, [piece_of(name, block) for name, block in blocks_of(whole, source)])
     return replace(frame, numbers=frame.numbers | _numbers(whole))
 
 
@@ -98,7 +96,7 @@ def open_series(path: Path) -> Run:
         reader = reader_for(path)
         times = times_of(reader)
     frames = [partial(frame_at, reader, path, time) for time in times or [0.0]]
-    return Run(path, frames, times and list(map(_as_written, times)))
+    return Run(path, frames, times and list(map(as_written, times)))
 
 
 def frame_at(reader: Any, path: Path, time: float) -> Frame:
@@ -107,74 +105,31 @@ def frame_at(reader: Any, path: Path, time: float) -> Frame:
     return frame_of(reader, f"{path} at t = {time:g}")
 
 
-def open_exodus(path: Path) -> Run:
-    """A file, or the files NAME.RANKS.RANK of a parallel run."""
-    from vtkmodules.vtkIOExodus import vtkExodusIIReader
-
-    files = [path]
-    if piece := _EXODUS_PIECE.fullmatch(path.name):
-        stem, ranks = piece.groups()
-        files = [path.with_name(f"{stem}.{ranks}.{n:0{len(ranks)}}") for n in range(int(ranks))]
-    if any(each.name.startswith(f"{path.name}-s") for each in path.parent.iterdir()):
-        note("Left out the files that end in -s and a number: they continue on other meshes.")
-    readers = [vtkExodusIIReader() for _ in files]
-    for reader, file in zip(readers, files, strict=True):
-        require(file.is_file(), f"There is no file {file}. Give the files of all ranks.")
-        with checked(file):
-            reader.SetFileName(str(file))
-            reader.UpdateInformation()
-        # The mesh stays where it started, and its displacement is a variable like any other.
-        reader.ApplyDisplacementsOff()
-        reader.GenerateObjectIdCellArrayOff()
-        for kind in (reader.NODAL, reader.ELEM_BLOCK, reader.GLOBAL):
-            reader.SetAllArrayStatus(kind, 1)
-    times = times_of(readers[0])
-
-    def load(step: int) -> Frame:
-        source, pieces = f"{path} at step {step + 1}", []
-        for reader in readers:
-            with checked(path):
-                reader.SetTimeStep(step)
-                reader.Update()
-            for name, block in _blocks(pyvista.wrap(reader.GetOutput())["Element Blocks"], ""):
-                # Each global variable comes with its whole history.
-                histories = _arrays(block.GetFieldData())
-                numbers = {
-                    key: float(each[step, 0])
-                    for key, each in histories.items()
-                    if each.shape == (len(times or ()), 1) and each.dtype.kind == "f"
-                }
-                pieces.append(replace(_piece(name, block), numbers=numbers))
-        return joined(source, pieces)
-
-    frames: list[Callable[[], Frame]] = [partial(load, step) for step in range(len(times or ()))]
-    return Run(path, frames, times and list(map(_as_written, times)))
-
-
-def _as_written(time: float) -> float:
+def as_written(time: float) -> float:
+    """VTK widens float32 times to float64, which shows their rounding as digits."""
     return as_time(np.float32(time)) if float(np.float32(time)) == time else time
 
 
-def _blocks(data: Any, name: str) -> Iterator[tuple[str, Any]]:
+def blocks_of(data: Any, name: str) -> Iterator[tuple[str, Any]]:
     if isinstance(data, pyvista.MultiBlock):
         for number, block in enumerate(data):
-            yield from _blocks(block, data.get_block_name(number) or str(number))
+            yield from blocks_of(block, data.get_block_name(number) or str(number))
     elif isinstance(data, pyvista.PartitionedDataSet):
         for block in data:
-            yield from _blocks(block, name)
+            yield from blocks_of(block, name)
     elif isinstance(data, pyvista.DataSet) and data.n_cells:
         yield name, data
 
 
-def _piece(name: str, block: Any) -> Frame:
+def piece_of(name: str, block: Any) -> Frame:
     shape, numbers = _lattice(block), _numbers(block)
-    ghosts = _arrays(block.GetCellData()).get("vtkGhostType", np.zeros((1, 1), int))[:, 0]
+    ghosts = arrays_of(block.GetCellData()).get("vtkGhostType", np.zeros((1, 1), int))[:, 0]
     if shape is None and (ghosts := ghosts & (_DUPLICATE | _HIDDEN)).any():
         block = block.extract_cells(np.flatnonzero(ghosts == 0))
     values: dict[Key, np.ndarray] = {}
     stores: dict[Location, Any] = {"node": block.GetPointData(), "cell": block.GetCellData()}
     for location, store in stores.items():
-        arrays = _arrays(store)
+        arrays = arrays_of(store)
         # ParaView's resampling marks the points that lie outside the domain, and gives them 0.
         outside = arrays.get("vtkValidPointMask", np.ones((1, 1))) == 0
         if location == "cell" and shape:
@@ -202,7 +157,7 @@ def _lattice(block: Any) -> Lattice | None:
     return Lattice(*lines) if straight else None
 
 
-def _arrays(store: Any) -> dict[str, np.ndarray]:
+def arrays_of(store: Any) -> dict[str, np.ndarray]:
     """The arrays of numbers, as (item, component)."""
     from vtkmodules.util.numpy_support import vtk_to_numpy
 
@@ -215,5 +170,5 @@ def _arrays(store: Any) -> dict[str, np.ndarray]:
 
 
 def _numbers(data: Any) -> dict[str, float]:
-    arrays = _arrays(data.GetFieldData())
+    arrays = arrays_of(data.GetFieldData())
     return {name: as_time(each[0, 0]) for name, each in arrays.items() if each.size == 1}
