@@ -47,7 +47,7 @@ def main(
         jobs: How many rows or seeds run at once.
         threads: Of each job. Default: the cores, shared among the jobs.
         again: Run again what already has a result.
-        tuning: The time for each peer's search, in training times. 0 takes its stored settings.
+        tuning: The time for each peer's search, in training times. 0 takes the usual settings.
         patience: A job is stopped after this many times its allowed time, plus as many minutes.
         gigabytes: A job is stopped at this much memory.
         data_only: Make the data, and fit nothing.

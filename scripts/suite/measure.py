@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lit_node.data.trajectory import sample_states
 from lit_node.report.verdict import error_of, methods_of
+from suite.peer_networks import CHOICES
+from suite.peers import tuned_peer
 from suite.row import Check, Predictor, Row, Score
 from suite.trial import Fit, Trial, predictor
 
@@ -57,8 +60,18 @@ def scored(check: Check, fit: Fit, trial: Trial) -> Score:
         value = rate(predictor(fit.kept if check.model == "kept" else fit.network))
     else:
         value = summarised("free" if check.model == "kept" else "network")
-    rivals = {"persistence": summarised("persistence")} if not check.score else {}
-    bar = min(rivals.values(), default=math.inf) if check.of else 1
+    rivals = {}
+    if tuned := fit.run.summary.get("baselines"):
+        # A cycle that explains nothing is left out, and the mean stands for it.
+        wanted = tuned["best"] if check.of in (None, "baseline", "peers") else check.of
+        name = wanted if wanted in tuned["val"] else "training_mean"
+        rivals[name] = (
+            rate(partial(fit.baselines.predict, name)) if check.score else summarised(name)
+        )
+    bar = min(rivals.values(), default=math.nan) if check.of else 1
+    if check.of == "peers":
+        peers = {kind: rate(tuned_peer(kind, fit, trial)) for kind in CHOICES}
+        rivals, bar = rivals | peers, min(peers.values())
     return Score(check.label, value, check.target * bar, rivals, check.unit)
 
 
