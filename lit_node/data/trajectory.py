@@ -88,6 +88,11 @@ class Trajectory:
             inputs=None if self.inputs is None else self.inputs[rows],
         )
 
+    def followed_by(self, later: Trajectory) -> Trajectory:
+        inputs = None if self.inputs is None else np.r_[self.inputs, later.inputs]
+        states = np.concatenate([self.states[:], later.states[:]])
+        return replace(later, times=np.r_[self.times, later.times], states=states, inputs=inputs)
+
     def input_tensor(self, rows: slice = slice(None)) -> Tensor | None:
         return None if self.inputs is None else torch.tensor(self.inputs[rows])
 

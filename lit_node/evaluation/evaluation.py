@@ -13,6 +13,7 @@ from lit_node.assimilation.method import Method
 from lit_node.assimilation.nudging import Frame, SimulatedSensors, fixed_sensors, nudged_rollouts
 from lit_node.data.trajectory import Case
 from lit_node.evaluation.scores import ErrorCurve, ErrorMeter, Norm
+from lit_node.model.history import start_of, with_history
 from lit_node.model.model import Model
 from lit_node.support.precision import full_precision
 
@@ -40,6 +41,10 @@ class Evaluation:
     curves: dict[str, ErrorCurve] = field(default_factory=dict)
     spreads: dict[str, np.ndarray] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.initial is None:
+            self.case = with_history(self.model, self.case)
 
     @torch.no_grad()
     def run(self) -> "Evaluation":
@@ -69,6 +74,8 @@ class Evaluation:
         )
         truth = next(snapshots)
         start = model.statistics.fill(truth if self.initial is None else self.initial.to(truth))
+        latent = start_of(model, self.case) if self.initial is None else None
+        first = start if latent is None else model.dynamics.decode(latent)[0]
 
         def observe(sensors: Tensor) -> Tensor:
             return truth.take(sensors)
@@ -84,7 +91,8 @@ class Evaluation:
         shape = (len(times), len(rollouts) + 1)
         meter = ErrorMeter(self.norm, model.layout, model.statistics.mean_field, shape)
         spreads: dict[str, list[Tensor]] = {}
-        for index, frames in enumerate(nudged_rollouts(model, rollouts, start, times, inputs)):
+        steps = nudged_rollouts(model, rollouts, first, times, inputs, latent)
+        for index, frames in enumerate(steps):
             meter.update(index, [*(frame.state for frame in frames.values()), start], truth)
             for name, frame in frames.items():
                 if len(frame.members) > 1:

@@ -29,9 +29,11 @@ def disagreement(subject: Subject, trajectory: Trajectory) -> np.ndarray:
         part = trajectory.between(block.start, block.stop + 2)
         states, times = torch.from_numpy(part.states[:]), torch.tensor(part.times)
         latent = dynamics.encode(model.statistics.fill(states))
+        known = part.input_tensor()
+        known = None if known is None else model.solver.between(times, known[None])[0]
         for lag in range(1, min(3, len(part))):
             start, span = times[lag - 1 : -1], times.diff()[lag - 1 :]
-            inputs = part.input_tensor(slice(lag - 1, -1))
+            inputs = None if known is None else known[lag - 1 :]
             substeps = model.solver.substeps(float(span.max()))
             latent = model.solver.advance(field, latent[:-1], start, span, substeps, inputs)
             misses = (dynamics.decode(latent) - states[lag:]) / subject.spread

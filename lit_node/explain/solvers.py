@@ -27,7 +27,7 @@ class _Counted(Dynamics):
 
     def __init__(self, inner: Dynamics) -> None:
         super().__init__()
-        self.encode, self.decode, self.decode_rate = inner.encode, inner.decode, inner.decode_rate  # type: ignore[method-assign]
+        self.encode, self.decode, self.state_rate = inner.encode, inner.decode, inner.state_rate  # type: ignore[method-assign]
         self.field, self.calls = inner.bind(), 0
 
     def rhs(self, latent: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
@@ -48,6 +48,9 @@ def compare_solvers(subject: Subject) -> dict[str, Any]:
     converged = Solver("rk4", step / _CONVERGED)
     others = [Solver(name, step / k) for name in ("euler", "ssprk3", "rk4") for k in (1, 4)]
     solvers = dict.fromkeys([converged, own, *others, Solver("dopri5")])
+    if own.method == "rosenbrock":  # explicit steps would take hours, or blow up
+        finer = replace(own, rtol=own.rtol / _CONVERGED**2, atol=own.atol / _CONVERGED**2)
+        converged, solvers = finer, dict.fromkeys([finer, own])
 
     def distance(first: Tensor, second: Tensor) -> float:
         misses = ((first - second) / subject.spread).square()
@@ -57,7 +60,8 @@ def compare_solvers(subject: Subject) -> dict[str, Any]:
     reference = None
     for solver in solvers:
         counted = _Counted(model.dynamics)
-        variant = replace(model, dynamics=counted, solver=solver)
+        stepper = replace(solver, smooth_inputs=own.smooth_inputs)
+        variant = replace(model, dynamics=counted, solver=stepper)
         inputs = part.input_tensor()
         states = torch.cat(
             [s.states for s in variant.stream(truth[:1], torch.tensor(part.times), inputs)]

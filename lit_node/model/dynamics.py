@@ -12,6 +12,9 @@ from lit_node.numerics.integrate import VectorField
 class Dynamics(nn.Module):
     """States are (batch, *space, channel) in the data's units; latents are (batch, ...)."""
 
+    # Whether `after` gives a latent, and whether one state is too little to start from.
+    follows_history = needs_history = False
+
     def encode(self, state: Tensor) -> Tensor:
         return state
 
