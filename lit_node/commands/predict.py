@@ -72,6 +72,7 @@ def predict(options: list[str]) -> None:
     if failed := run.failure():
         say(failed)
     start = find_start(run)
+    model = run.model = model.driven_by(start.source)
     source, inputs = start.source, _inputs(start.source, settings["inputs"], model)
     saved = _saved_times(start, settings["horizon"], settings["interval"], model)
     times = own_times(model, source.times, saved[-1])

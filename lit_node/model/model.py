@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from lit_node.data.forcing import Forcing
 from lit_node.data.layout import Layout
 from lit_node.data.modes import PodModes
 from lit_node.data.statistics import Statistics
@@ -62,6 +63,7 @@ class Model:
     statistics: Statistics
     calibration: Calibration | None = None
     modes: PodModes | None = None
+    forcing: Forcing | None = None
 
     @property
     def device(self) -> torch.device:
@@ -73,6 +75,10 @@ class Model:
         if self.modes:
             self.modes.to(device)
         return self
+
+    def driven_by(self, trajectory: Trajectory) -> "Model":
+        """The model whose rollouts take the channels `layout.given` from this trajectory."""
+        return replace(self, forcing=Forcing(trajectory)) if self.layout.given else self
 
     def rhs(self, state: Any, time: float | None = None, inputs: Any = None) -> Any:
         """d state / dt, for a state (*space, channel) or a batch of them."""
@@ -149,7 +155,7 @@ class Model:
         """The smaller system that has the same free rollout, if there is one, and its path."""
         reduced = (
             None
-            if self.solver.is_adaptive
+            if self.solver.is_adaptive or self.forcing
             else self.dynamics.reduced(self.statistics.fill(state[None]))
         )
         if reduced is None:
@@ -178,7 +184,7 @@ class Model:
         if inputs is not None and any(self.solver.smooth_inputs):
             batched = inputs.reshape(len(times), -1, inputs.shape[-1]).transpose(0, 1)
             cubics = self.solver.between(times, batched).expand(count, -1, -1, -1)
-        intervals, times = times.diff().tolist(), times.to(self.device)
+        intervals, clock, times = times.diff().tolist(), times.cpu(), times.to(self.device)
         if latents is None:
             latents = dynamics.encode(self.statistics.fill(states.to(self.device)))
         first = latent = latents
@@ -194,6 +200,9 @@ class Model:
             decoded = dynamics.decode(latent)
             if correct and index and (corrected := correct(index, decoded, alive)) is not None:
                 latent = dynamics.revise(latent, corrected)
+                decoded = dynamics.decode(latent)
+            if self.forcing:
+                latent = dynamics.revise(latent, self.forcing.into(decoded, float(clock[index])))
                 decoded = dynamics.decode(latent)
             rate = field(latent, now, held)
             alive = alive & rate.reshape(count, -1).sum(1).isfinite()

@@ -55,7 +55,7 @@ def comparison(snapshots: Snapshots, layout: Layout, channel: int, title: str) -
             ):
                 for (name, values), colour in zip(group.items(), colours, strict=False):
                     grid[row, column].plot(geometry.points, values[column], c=colour, label=name)
-            grid[0, column].set_title(f"t = {time:g}")
+            grid[0, column].set_title(f"t = {layout.clock.show(time)}")
             grid[1, column].set_xlabel(plain(layout.label(geometry.axis_names[0])))
         grid[0, 0].set_ylabel(label)
         grid[1, 0].set_ylabel(f"error in {label}")
@@ -82,7 +82,7 @@ def comparison(snapshots: Snapshots, layout: Layout, channel: int, title: str) -
                 for axes, time, field in zip(column, states, values, strict=True):
                     image = draw_field(axes, geometry, field, **scale)
                     note = ": blew up" if np.isnan(field).all() and name != TRUTH else ""
-                    axes.set_title(f"{name}, t = {time:g}{note}")
+                    axes.set_title(f"{name}, t = {layout.clock.show(time)}{note}")
             figure.colorbar(image, ax=block, label=bar, shrink=0.7, aspect=30)
     figure.suptitle(title)
     return figure

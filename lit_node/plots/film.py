@@ -54,7 +54,7 @@ class Film:
         background, images = canvas.copy_from_bbox(figure.bbox), []
         for time in states:
             canvas.restore_region(background)
-            artists = [figure.text(0.01, 0.99, f"t = {time:g}", va="top")]
+            artists = [figure.text(0.01, 0.99, f"t = {self.layout.clock.show(time)}", va="top")]
             for axes, name in zip(figure.axes, names, strict=False):
                 artists += self._content(axes, name, time, scale) if name in states[time] else []
             for artist in artists:

@@ -28,7 +28,7 @@ def overview(trajectories: Sequence[Trajectory]) -> Figure:
             scale = colour_scale(states[..., channel])
             for axes, state, time in zip(grid[channel], states, first.times[rows], strict=True):
                 image = draw_field(axes, geometry, state[..., channel], **scale)
-                axes.set_title(f"t = {time:g}")
+                axes.set_title(f"t = {layout.clock.show(time)}")
             figure.colorbar(image, ax=grid[channel], label=label, aspect=10)
         label_plane(grid, layout)
         return figure

@@ -41,6 +41,7 @@ class GradientDescent(Training):
             settings.adjoint,
             self.pool,
             task.segments.interval_range,
+            given=len(task.segments.trajectories[0].layout.given),
         )
         self._requests: Iterator[Request] | None = None
         # Segments that cannot fit, in the memory or in the data, are refused before training.

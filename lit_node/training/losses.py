@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -43,7 +44,7 @@ class Losses:
 
     The work on the device is in the two `_squares` methods, which never wait for the host, so
     each can be compiled or recorded as one graph. `interval_range` has the shortest and the longest
-    interval of the training split.
+    interval of the training split. The last `given` channels come from the data at each snapshot.
     """
 
     dynamics: NeuralDynamics
@@ -54,6 +55,7 @@ class Losses:
     interval_range: tuple[float, float] | None = None
     graphed: bool = False
     fused: bool = False
+    given: int = 0
 
     def compile(self, **options: object) -> None:
         for name in ("_derivative_squares", "_rollout_squares"):
@@ -121,16 +123,32 @@ class Losses:
         if self.fused:
             field = _fused(field)
         parameters = tuple(dynamics.parameters()) if self.adjoint else None
-        steps = solver.segment(
-            field, start, times, batch.inputs, self.checkpointing, parameters, substeps
+        segment = partial(
+            solver.segment, field, recompute=self.checkpointing, adjoint_parameters=parameters
         )
-        predicted = torch.stack(list(steps), 1)
+        if self.given:
+            smooth = batch.inputs is not None and any(solver.smooth_inputs)
+            inputs, steps = solver.between(times, batch.inputs) if smooth else batch.inputs, []
+            for i, count in enumerate(substeps):
+                held = None if inputs is None else inputs[:, i : i + 1]
+                steps += segment(start, times[:, i : i + 2], held, substeps=[count])
+                start = self._with_given(steps[-1], targets[:, i], batch.observed[:, i + 1])
+        else:
+            steps = list(segment(start, times, batch.inputs, substeps=substeps))
+        predicted = torch.stack(steps, 1)
         residuals = dynamics.visible(predicted - targets)
         if self.per_elapsed_time:
             elapsed = (times[:, 1:] - times[:, :1]).mean(1).to(residuals.dtype)
             elapsed = elapsed.reshape(-1, *[1] * (residuals.ndim - 1))
             residuals = residuals / (elapsed.clamp(min=1e-30) * dynamics.statistics.rate_scale)
         return torch.where(counted, residuals, 0).square().sum(), predicted[:, -1].detach()
+
+    def _with_given(self, latent: Tensor, truth: Tensor, observed: Tensor) -> Tensor:
+        """With the last `given` of the visible channels taken from the data."""
+        stop = observed.shape[-1]
+        part = slice(stop - self.given, stop)
+        known = torch.where(observed[..., part], truth[..., part], latent[..., part])
+        return torch.cat([latent[..., : part.start], known, latent[..., stop:]], -1)
 
     def _complete(self, batch: Batch, snapshot: int) -> Tensor:
         """Whether each sample's state is complete enough to start from, shaped to broadcast."""
