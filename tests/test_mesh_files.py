@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import pyvista as pv
 import xarray as xr
-from helpers import SHARED, needs_shared
+from helpers import QUIET, SHARED, command, needs_shared
 
 from lit_node import UserError, read
 from lit_node.data.geometry import Grid
@@ -173,6 +173,36 @@ def test_a_file_that_is_cut_short_is_named(kind, binary, share, capfd):
     with pytest.raises(UserError, match=file.name):
         read(".")
     assert capfd.readouterr().err == ""
+
+
+def test_runs_in_folders_with_a_series_per_variable_and_a_stray_mesh():
+    for folder in map(Path, "ab"):
+        folder.mkdir()
+        plate().save(folder / "domain.vtu")
+        for step, time in enumerate(TIMES):
+            filled(plate(), time).save(folder / f"u{step}.vtu")
+    assert [run.name for run in read(".")] == ["a/u", "b/u"] == [run.name for run in read("?")]
+    for step, time in enumerate(TIMES):
+        mesh = filled(plate(), time)
+        mesh.rename_array("u", "p")
+        mesh.save(f"a/p{step}.vtu")
+    (run,) = read("a")
+    assert (run.name, run.names, "domain.vtu" in "".join(run.notes)) == ("a", ["p", "u"], True)
+
+
+def test_a_prediction_comes_back_on_the_cells_from_the_checkpoint_alone():
+    Path("data").mkdir()
+    for step in range(16):
+        filled(plate(), step / 4, "cell").save(f"data/s{step}.vtu")
+    command(
+        f"fit --config mesh.yaml --data.path data --run_dir run {QUIET} --trainer.max_epochs 1",
+        "--data.batches_per_epoch 2 --model.substeps 1",
+    )
+    command("predict --run_dir run --initial_state data/s3.vtu --horizon 1")
+    start = meshio.read("run/predictions_vtu/000000.vtu")
+    assert (start.cells[0].type, len(start.points)) == ("pixel", 30)
+    np.testing.assert_allclose(start.cell_data["u"][0], pv.read("data/s3.vtu")["u"], rtol=1e-6)
+    assert len(read("run/predictions.nc")[0]) == 5
 
 
 def test_a_field_that_differs_only_between_runs_is_given():

@@ -91,7 +91,7 @@ def _draw_mesh(axes: Any, mesh: Mesh, values: np.ndarray, **colours: Any) -> Any
         hidden = next(axis for axis in range(3) if axis not in across)
         cells = cells[points[cells, hidden].mean(1).argsort()]
     axes.margins(0)
-    triangles = Triangulation(*points[:, across].T, cells)
+    triangles = Triangulation(points[:, across[0]], points[:, across[1]], cells)
     return axes.tripcolor(triangles, np.ma.masked_invalid(values), shading="gouraud", **colours)
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from vtkmodules.vtkIOParallel import vtkPOpenFOAMReader
 
-from lit_node.readers.meshes.frames import Frame, Run
+from lit_node.readers.meshes.frames import Frame, Run, sporadic_among
 from lit_node.readers.meshes.vtk import checked, frame_at, times_of
-from lit_node.readers.notes import left_out, note
+from lit_node.readers.notes import left_out, note, some
 from lit_node.support.errors import require
 
 _DECOMPOSED, _RECONSTRUCTED = 0, 1
@@ -45,13 +45,20 @@ def open_case(folder: Path) -> Run:
         times = times_of(reader) or []
     offered = {reader.GetCellArrayName(n) for n in range(reader.GetNumberOfCellArrays())}
     offered |= {reader.GetPointArrayName(n) for n in range(reader.GetNumberOfPointArrays())}
-    files = {each.name.removesuffix(".gz") for each in written[-1].iterdir() if each.is_file()}
-    left_out(sorted(files - offered), "not stored on the cells or the nodes")
+    held = {
+        float(time.name): {
+            each.name.removesuffix(".gz") for each in time.iterdir() if each.is_file()
+        }
+        for time in written
+    }
+    left_out(sorted(held[max(held)] - offered), "not stored on the cells or the nodes")
     note("The values on the boundary patches are not read, only those of the cells.")
-    if not any(each.is_file() for each in written[0].iterdir()) and len(written) > 1:
-        times = [time for time in times if time != float(written[0].name)]
+    if empty := [time for time in times if held.get(time) == set()]:
+        note(f"Left out the times {some(f'{time:g}' for time in empty)}: they hold no fields.")
+        times = [time for time in times if time not in empty]
     frames = [partial(_frame, reader, folder, time) for time in times]
-    return Run(folder, frames, times, "the time folders", _constants(folder))
+    sporadic = sporadic_among([each for each in held.values() if each])
+    return Run(folder, frames, times, "the time folders", _constants(folder), sporadic)
 
 
 def _frame(reader: Any, folder: Path, time: float) -> Frame:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -69,13 +69,20 @@ class Frame:
 
 @dataclass(frozen=True)
 class Run:
-    """A time series that is read a frame at a time. `times` are None if the files have none."""
+    """A time series that is read a frame at a time.
+
+    Attributes:
+        times: None if the files have none.
+        numbers: Single numbers that hold for the whole run.
+        sporadic: The variables that are known, without reading them, to be absent at some times.
+    """
 
     path: Path
     frames: Sequence[Callable[[], Frame]]
     times: Sequence[float] | None
     time_source: str | None = None
     numbers: dict[str, float] = field(default_factory=dict)
+    sporadic: Collection[str] = ()
 
     def in_order(self) -> Run:
         """Sorted by time. A solver that was restarted writes some times twice: the later counts."""
@@ -124,6 +131,10 @@ def joined(source: str, pieces: Sequence[Frame]) -> Frame:
     shapes = [piece.shape for piece in merged]
     cells = [s if isinstance(s, Cells) else Cells.from_vtk(s.to_vtk()) for s in shapes]
     return Frame(source, Cells.joined(cells), values, numbers, units)
+
+
+def sporadic_among(listings: Sequence[set[str]]) -> set[str]:
+    return set().union(*listings) - set.intersection(*listings or [set()])
 
 
 def as_time(value: float | np.floating) -> float:

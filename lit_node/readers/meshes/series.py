@@ -104,7 +104,7 @@ def _survey(number: int, run: Run, domains: list[_Domain]) -> Survey:
     else:
         domain.samples[_SAMPLED:] = frames[-1:]
     domain.runs.append(number)
-    return Survey.of(frames, run.numbers)
+    return Survey.of(frames, run)
 
 
 def _aligned(frame: Frame, shape: Cells | Lattice) -> Frame:

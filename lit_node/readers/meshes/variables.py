@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lit_node.data.original import Variable
-from lit_node.readers.meshes.frames import Frame, Key
+from lit_node.readers.meshes.frames import Frame, Key, Run
 from lit_node.readers.meshes.snapshots import TIME_NAMES
 from lit_node.readers.notes import left_out, note, some
 from lit_node.readers.options import Options
@@ -41,14 +41,14 @@ class Survey:
     numbers: dict[str, float]
 
     @staticmethod
-    def of(frames: Sequence[Frame], constants: dict[str, float]) -> Survey:
+    def of(frames: Sequence[Frame], run: Run) -> Survey:
         keys = dict.fromkeys(key for frame in frames[::-1] for key in frame.values)
         seen = {key: [f.values[key] for f in frames if key in f.values] for key in keys}
-        tables = [constants | numbers_in(frame) for frame in frames]
+        tables = [run.numbers | numbers_in(frame) for frame in frames]
         histories = {name: {each.get(name) for each in tables} for name in tables[-1]}
         return Survey(
             {k: np.fmax.reduce(np.abs(np.concatenate(v)), initial=0) for k, v in seen.items()},
-            {key for key, each in seen.items() if len(each) == len(frames)},
+            {k for k, v in seen.items() if len(v) == len(frames) and k[0] not in run.sporadic},
             {k for k, v in seen.items() if not all(np.array_equal(v[0], a, True) for a in v)},
             {key: zlib.crc32(each[-1].tobytes()) for key, each in seen.items()},
             {key for key, each in seen.items() if each[0].dtype.kind != "f"},

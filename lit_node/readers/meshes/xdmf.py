@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 
 from lit_node.data.cells import Cells, Location, in_space
-from lit_node.readers.meshes.frames import Frame, Key, Run, joined
+from lit_node.readers.meshes.frames import Frame, Key, Run, joined, sporadic_among
 from lit_node.readers.notes import left_out
 from lit_node.support.errors import UserError, require
 
@@ -69,7 +69,9 @@ def open_xdmf(path: Path) -> Run:
         timeless = [grid for grid, *_ in parts.pop(None, [])]
         left_out(sorted(_names(timeless)), "stored once, with no time")
     frames = [partial(file.frame, time, grids) for time, grids in parts.items()]
-    return Run(path, frames, None if None in parts else [float(time or 0) for time in parts])
+    times = None if None in parts else [float(time or 0) for time in parts]
+    listings = [_names([grid for grid, *_ in grids]) for grids in parts.values()]
+    return Run(path, frames, times, sporadic=sporadic_among(listings))
 
 
 def _names(grids: list[Element]) -> set[str]:
