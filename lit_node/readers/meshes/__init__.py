@@ -62,7 +62,7 @@ def _open(files: list[Path], options: Options) -> list[Run]:
     if files[0].is_dir():
         return [open_case(folder) for folder in files]
     if (opener := _OPENERS.get(suffix_of(files[0]))) is None:
-        return [open_snapshots(path, each, options.time) for path, each in _runs(files).items()]
+        return [open_snapshots(path, each, options) for path, each in _runs(files).items()]
     if opener is open_exodus:
         # One rank's file stands for those of all ranks.
         files = list({re.sub(r"\.\d+\.\d+$", "", str(file)): file for file in files}.values())

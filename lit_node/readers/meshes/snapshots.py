@@ -9,10 +9,12 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
+import pyvista
 
 from lit_node.readers.meshes.frames import Frame, Run, as_time, joined
 from lit_node.readers.meshes.vtk import checked, read_frame, reader_for, times_of
 from lit_node.readers.notes import note, some
+from lit_node.readers.options import Options
 from lit_node.support.errors import UserError, require
 
 TIME_NAMES = ("timevalue", "time", "t")
@@ -77,9 +79,15 @@ def grouped(files: Sequence[Path]) -> dict[Path, list[Path]]:
     return runs
 
 
-def open_snapshots(path: Path, files: list[Path], time: str | None) -> Run:
+def open_snapshots(path: Path, files: list[Path], options: Options) -> Run:
     """Only the start of each file is read, for its time."""
     frames, numbers = [partial(read_frame, file) for file in files], read_frame(files[0]).numbers
+    time, model = options.time, options.expected
+    if model and not model.geometry.original and not time and files[0].suffix == ".vtu":
+        # A model of release 0.2.0 learned by TimeValue alone, and with every digit of a float32.
+        if "TimeValue" not in numbers:
+            return Run(path, frames, None)
+        return Run(path, frames, [float(pyvista.read(f).field_data["TimeValue"][0]) for f in files])
     require(
         time is None or time in numbers,
         f"`time` is {time!r}, but the field data of {files[0]} holds {list(numbers)}.",
