@@ -65,7 +65,7 @@ class Evaluation:
                 watcher(index, truth, living)
 
     def _scored_steps(self) -> Iterator[tuple[int, Tensor, dict[str, Frame]]]:
-        model, trajectory = self.model, self.case.trajectory
+        model, trajectory = self.model.driven_by(self.case.trajectory), self.case.trajectory
         times, inputs = torch.tensor(trajectory.times), trajectory.input_tensor()
         snapshots = (
             snapshot
