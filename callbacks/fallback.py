@@ -79,5 +79,6 @@ def _with_model(checkpoint: dict[str, Any], model: Model, from_start: bool) -> d
         **{key: value for key, value in checkpoint.items() if key.startswith((KEY, "epoch"))},
         KEY: described | {"fingerprint": checkpoint[KEY]["fingerprint"]},
         f"{KEY}_config": config,
+        checkpoints.BLEW_UP: False,
         "state_dict": nn.ModuleDict(parts).state_dict(),
     }

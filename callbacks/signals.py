@@ -15,7 +15,7 @@ _SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(
 
 
 class StopOnSignal(Callback):
-    """On SIGTERM or SIGUSR1 to any rank, all ranks save at the next step and exit with 128 + signal.
+    """If any rank gets SIGTERM or SIGUSR1, all save at the next step and exit with 128 + signal.
 
     The handler only sets a flag. Lightning's own saves and broadcasts from within the handler,
     which hangs ranks of unequal speed, and it exits with 0.

@@ -9,7 +9,7 @@ from importlib import import_module
 from types import ModuleType
 
 from lit_node import __version__
-from lit_node.support.errors import UserError
+from lit_node.support.errors import UserError, out_of_memory_explained
 
 COMMANDS = {
     "fit": "Train, then test the best checkpoint:  fit --data.path FILE, or --config vortex.yaml",
@@ -50,7 +50,8 @@ def run(arguments: Sequence[str]) -> None:
     elif name == "--version":
         print(__version__)
     elif name in COMMANDS:
-        getattr(_imported(f"lit_node.commands.{name}"), name)(options)
+        with out_of_memory_explained():
+            getattr(_imported(f"lit_node.commands.{name}"), name)(options)
     else:
         near = difflib.get_close_matches(name, COMMANDS, 1)
         hint = f"Did you mean {near[0]}?" if near else f"Choose from {', '.join(COMMANDS)}."

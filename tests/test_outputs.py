@@ -154,6 +154,15 @@ def test_no_result_outlives_its_data():
     assert list(contents()) == [Path("run/summary.json")]
 
 
+@pytest.mark.parametrize("name", ["predict", "assimilate", "explain", "simulate"])
+def test_help_opens_with_the_commands_own_options(name, capsys):
+    with pytest.raises(SystemExit):
+        command(f"{name} --help")
+    own = {"assimilate": "--sweep.case", "explain": "--run_dir"}.get(name, "--output")
+    printed = capsys.readouterr().out
+    assert printed.index(own) < printed.index("--trainer.")
+
+
 def test_a_log_that_cannot_be_written_is_written_later(monkeypatch, capsys):
     folder = RunFolder(Path("run"))
     folder.update_summary(finished=False)

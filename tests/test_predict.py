@@ -19,7 +19,7 @@ from lit_node.model.model import Model
 from lit_node.model.prediction import carried_through, free_steps
 from lit_node.numerics.integrate import Solver
 from lit_node.report.failure import failure
-from lit_node.support.errors import UserError
+from lit_node.support.errors import UserError, out_of_memory_explained
 
 STORED = Path(__file__).with_name("stored_runs")
 
@@ -112,9 +112,16 @@ def test_endless_work_is_refused_under_a_cap_on_memory_and_time():
         "--interval 1e-12",
         "--horizon .inf",
         "--initial_state gap.csv",
+        "--model.hidden_states 1000000000",
+        "--model.substeps 1000000",
     ]
     printed = subprocess.check_output([sys.executable, "-c", _CAPPED, *lines], text=True)
     assert printed.count("the limit is") == len(lines)
+
+
+def test_a_refused_allocation_is_explained():
+    with pytest.raises(UserError, match="not enough memory"), out_of_memory_explained():
+        torch.empty(2**55)
 
 
 def test_a_fit_that_always_blows_up_says_so_first_and_fails(capsys, monkeypatch, tmp_path):

@@ -19,7 +19,7 @@ from lit_node.callbacks import Baselines, DeimDiagnostics, NudgedRollout, PhaseP
 from lit_node.commands.process import quieten, tune_process
 from lit_node.explain.findings import ExplainSettings
 from lit_node.runs.vetting import SECTIONS
-from lit_node.support.errors import UserError
+from lit_node.support.errors import UserError, require
 from lit_node.training.datamodule import DataModule
 from lit_node.training.module import NeuralODE
 from lit_node.training.strategy import Ddp
@@ -28,6 +28,13 @@ from lit_node.training.wandb import WandbSettings
 STORED_SECTIONS = ("seed_everything", *(name for name in SECTIONS if name != "trainer"))
 TRAINING_SECTIONS = ("trainer", "optimizer", "lr_scheduler")
 
+# Limits far beyond any use. Past them, a count would exhaust the memory before any other check.
+_LIMITS = {
+    "model.hidden_states": 1000,
+    "model.substeps": 10**4,
+    "model.replay": 10**6,
+    "data.batches_per_epoch": 10**7,
+}
 # Characters kept from the start and the end of a long message from the parser.
 _HEAD, _TAIL = 300, 90
 _OVERRIDES = "Its own options come first. The sections after them override the run's settings."
@@ -105,6 +112,9 @@ class App(LightningCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config = parse_leniently(parser, args)
+        for name, limit in _LIMITS.items():
+            value = self.config.get(name) or 0
+            require(value <= limit, f"{name} is {value}, and the limit is {limit:,}. Lower it.")
 
     def instantiate_classes(self) -> None:
         """Build all but the trainer, which needs its run folder, and the optimizer."""
