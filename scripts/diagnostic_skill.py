@@ -21,6 +21,11 @@ from lit_node.simulators import VortexMerger
 from lit_node.simulators.vortex import CASES, VortexCase
 from lit_node.support.terminal import print_table
 
+# The paper's DEIM window.
+_WINDOW = 32
+# The warning should tell windows with errors over the first of these from those under the second.
+_BAD, _GOOD = 0.2, 0.05
+
 
 def unseen_states(seed: int, pairs: int, clusters: int) -> dict[str, VortexCase]:
     """Pairs a little unlike the training pair, and clusters of strong, narrow vortices."""
@@ -44,7 +49,7 @@ def main(cnn_run: Path, spectral_run: Path, seed: int = 5) -> None:
     rows = []
     for run in (cnn_run, spectral_run):
         model = lit_node.load(run)
-        every = round(float(model.statistics.interval) / 0.01)
+        every = round(float(model.statistics.interval) / VortexMerger().time_step)
         windows = []
         for own, save_every in (({}, every), (unseen, 5)):
             simulator = VortexMerger(
@@ -52,11 +57,12 @@ def main(cnn_run: Path, spectral_run: Path, seed: int = 5) -> None:
             )
             for case in simulator.split(simulator.trajectories(), from_start=False).test:
                 times = case.trajectory.times
-                settings = DeimSettings(window=32, stride=len(times) // 100)
+                settings = DeimSettings(window=_WINDOW, stride=len(times) // 100)
                 monitor, diagnosis = DriftMonitor(model, times), Diagnosis(model, case, settings)
                 watcher = monitor if own else diagnosis
                 evaluation = Evaluation(model, case, "relative_l2", {"free": FREE}, [watcher]).run()
-                errors, ends = evaluation.curves["free"].errors, slice(31, None, settings.stride)
+                errors = evaluation.curves["free"].errors
+                ends = slice(_WINDOW - 1, None, settings.stride)
                 if own and (verdict := monitor.verdict()):
                     windows.append(np.c_[errors, verdict.estimated_error, times][ends])
                 else:
@@ -64,8 +70,8 @@ def main(cnn_run: Path, spectral_run: Path, seed: int = 5) -> None:
                     for name, values in diagnosis.scores["free"].items():
                         pooled[name].extend(values)
         error, estimate, time = np.concatenate(windows).T
-        # Windows after a blow-up would be too easy.
-        bad, good = (error > 0.2) & np.isfinite(error), error < 0.05
+        # Windows after a blow-up are left out, because any score would find them.
+        bad, good = (error > _BAD) & np.isfinite(error), error < _GOOD
         areas = [roc_auc_score(bad[bad | good], each[bad | good]) for each in (estimate, time)]
         warned = [f"{(estimate[kind] > LIMIT).mean():.0%}" for kind in (bad, good)]
         rows.append(

@@ -49,7 +49,7 @@ def main(
                 *(["--data.simulator=lit_node.simulators.StepSample"] if coarse else []),
                 *(f"--trainer.accelerator={device}", f"--trainer.max_time={{seconds: {seconds}}}"),
                 *(f"--run_dir={folder / name}", "--wandb.mode=disabled", "--nudging.policies=[]"),
-                *("--deim.every_n_epochs=0", "--baselines.modes=0"),
+                *("--deim.every_n_epochs=0", "--baselines.modes=0", "--baselines.fallback=false"),
                 *(f"--trainer.check_val_every_n_epoch={every}", "--trainer.limit_test_batches=1"),
             ]
         )

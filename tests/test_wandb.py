@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import wandb
 import yaml
 from helpers import ONE_CASE, TINY, command, summary, waves
 from wandb.proto.wandb_internal_pb2 import Record
@@ -93,11 +92,7 @@ def test_wandbs_own_settings_decide_the_mode(stored_mode, login, asked, expected
     for name in ("WANDB_MODE", "WANDB_API_KEY", "WANDB_BASE_URL"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("NETRC", "netrc")
-    wandb.teardown()
-    try:
-        assert WandbSettings(asked).resolved_mode() == expected
-    finally:
-        wandb.teardown()
+    assert WandbSettings(asked).resolved_mode() == expected
 
 
 def test_the_sweep_files_command_trains_with_its_values(monkeypatch):

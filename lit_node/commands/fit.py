@@ -33,7 +33,14 @@ from lit_node.training.datamodule import DataModule
 from lit_node.training.wandb import code_version, log_checkpoint
 
 # A resumed run may change where it runs and logs, and when it stops. The global batch must stay.
-_MAY_CHANGE = ("trainer.", "wandb.", "data.path", "data.batch_size", "model.compiled")
+_MAY_CHANGE = (
+    "trainer.",
+    "wandb.",
+    "data.path",
+    "data.batch_size",
+    "model.compiled",
+    "model.checkpointing",
+)
 _STARTS_LISTED = 5
 
 

@@ -23,7 +23,11 @@ from lit_node.support.files import FORMAT_VERSION
 
 
 class Simulator:
-    """`probe` is a point whose values are plotted against time; `zoom` gives x and y limits."""
+    """A built-in data set, which knows how to generate itself and how to split itself.
+
+    For the figures, `probe` is a point whose values are plotted against time, and `zoom` gives the
+    x and y limits of a close-up.
+    """
 
     probe: tuple[float, float] | None = None
     zoom: tuple[tuple[float, float], tuple[float, float]] | None = None

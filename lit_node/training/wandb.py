@@ -48,14 +48,25 @@ class WandbSettings:
         """Never online without a key, because W&B would prompt for one and wait for ever."""
         if self.mode in ("offline", "disabled"):
             return self.mode
-        import wandb
-
-        # These combine the environment with the files that W&B's own commands write.
-        own = wandb.setup().settings
+        own = _own_settings()
         mode = own.mode if self.mode == "auto" else self.mode
         if mode == "disabled":
             return mode
         return "offline" if mode in ("offline", "dryrun") or not _logged_in(own) else "online"
+
+
+def _own_settings() -> Any:
+    """W&B's settings files, which its commands write, and then the environment.
+
+    `wandb.setup` reads the same, but it starts a service and keeps what it found first.
+    """
+    import wandb
+
+    folder = Path(os.environ.get("WANDB_CONFIG_DIR") or "~/.config/wandb").expanduser()
+    settings = wandb.Settings(settings_system=str(folder / "settings"), quiet=True)
+    settings.update_from_system_settings()
+    settings.update_from_env_vars(dict(os.environ))
+    return settings
 
 
 def _logged_in(settings: Any) -> bool:
@@ -69,8 +80,9 @@ def _logged_in(settings: Any) -> bool:
             or settings.identity_token_file
             or read_netrc_auth(host=settings.base_url)
         )
-    except AuthenticationError:  # the stored key is malformed
-        return False
+    except AuthenticationError:
+        # The stored key is malformed. W&B will say so, and the run will then log offline.
+        return True
 
 
 def code_version() -> str:
