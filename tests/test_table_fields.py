@@ -82,7 +82,7 @@ def stored(kind):
             "bare": (f"pair{n}.txt", numbers(frame)),
         }[kind]
         write(f"frames/{name}", text)
-    return "frames/*/line.xy" if "folder" in kind else "frames"
+    return "frames"
 
 
 @pytest.mark.parametrize(
@@ -109,6 +109,15 @@ def test_a_lattice_becomes_a_grid(kind):
     assert (field.names, field.layout.input_names) == (["2" if kind == "bare" else "u"], ())
     np.testing.assert_allclose(field.states[:][..., 0], U, atol=1e-14)
     np.testing.assert_allclose(field.layout.geometry.axes["y"], Y)
+
+
+def test_rounding_splits_no_line_of_a_lattice_and_staggered_points_make_none():
+    LONG.assign(x=LONG.x + 1e-5 * (LONG.y > 0.5), id=np.arange(len(LONG)) % 30).to_csv(
+        "a.csv", index=False
+    )
+    assert lit_node.read("a.csv")[0].states.shape == (*U.shape, 1)
+    LONG.assign(x=LONG.x + 0.1 * LONG.y.isin(Y[::2])).to_csv("b.csv", index=False)
+    assert isinstance(lit_node.read("b.csv")[0].layout.geometry, Mesh)
 
 
 def test_a_missing_frame_leaves_a_gap_in_time():

@@ -33,6 +33,15 @@ def _in_folder(folder: Path) -> list[Path]:
     suffixes = next(filter(None, map(suffixes.intersection, INDEXES)), suffixes)
     if not suffixes and (cases := [each for each in files if kind_of_folder(each)]):
         return cases
+    # OpenFOAM writes what it samples into a folder for each time.
+    if files and all(each.is_dir() and re.fullmatch(r"[\d.e+-]+", each.name) for each in files):
+        found = [file for each in files for file in each.iterdir() if file.is_file()]
+        names = sorted({file.name for file in found})
+        require(
+            len(names) == 1,
+            f"Choose one of {some(names) or 'its files'} by a pattern such as '{folder}/*/NAME'.",
+        )
+        return found
     # Loggers give text any suffix, or none.
     suffixes = suffixes or {suffix_of(each) for each in files if each.is_file()} - _NO_DATA
     require(

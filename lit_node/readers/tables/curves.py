@@ -7,9 +7,10 @@ from lit_node.data.geometry import Geometry
 from lit_node.data.layout import Layout
 from lit_node.data.trajectory import Trajectory
 from lit_node.readers.notes import note, some
-from lit_node.readers.tables.series import Keys, numbered, split_series
+from lit_node.readers.tables.keys import Keys
+from lit_node.readers.tables.series import numbered, split_series
+from lit_node.readers.tables.stamps import Times
 from lit_node.readers.tables.table import Table
-from lit_node.readers.tables.times import Times
 from lit_node.readers.tables.variables import choose_roles, read_values
 from lit_node.support.errors import UserError, require
 
@@ -17,10 +18,7 @@ from lit_node.support.errors import UserError, require
 def to_curves(table: Table, times: Times, keys: Keys) -> list[Trajectory]:
     series, columns = split_series(table, times, keys), read_values(table, times, keys)
     variables, inputs = choose_roles(
-        table,
-        columns,
-        numbered(series, len(table)) if len(series) > 1 or keys.series else None,
-        "within each series",
+        table, columns, numbered(series, len(table)) if len(series) > 1 or keys.series else None
     )
     # A row per variable, as the columns lie, which makes the searches below quick.
     values = np.stack([columns[name] for name in (*variables, *inputs)])

@@ -1,4 +1,4 @@
-"""Dates and clock times as numbers: days since the first date, or seconds on the clock."""
+"""Dates as days since the first of them."""
 
 import re
 import warnings
@@ -11,15 +11,23 @@ import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
 from lit_node.readers.notes import note
+from lit_node.readers.tables.clocks import (
+    CLOCK,
+    SECONDS_A_DAY,
+    clock_seconds,
+    is_clock,
+    past_midnight,
+)
 from lit_node.support.errors import UserError, require
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-CLOCK = r"(?:(\d+) days?,? \+?)?(\d+):(\d\d)(?::(\d\d))?([.,]\d+)? ?([AaPp][Mm])?"
 _DAY = (
     r"\d{1,4}[-/]\d{1,2}[-/]\d{1,4}|\d{1,2}\.\d{1,2}\.(?:\d\d){1,2}|\d{4}\.\d\d\.\d\d"
     rf"|\d{{4}}[-/]\d\d|\d\d?/\d{{4}}|(?:[a-z]+,? )?(?:\d+[-/ .]*)?{_MONTH}[-/ .,]*\d[-/ ,\d]*"
 )
-_DATE = re.compile(rf"(?:{_DAY})(?:[T_ ,]+{CLOCK}[-+\w: ]*)?|{CLOCK}|\d{{8}}T\d{{4,6}}Z?", re.I)
+_DATE = re.compile(
+    rf"(?:{_DAY}|\d\d/\d\d(?= ))(?:[T_ ,]+{CLOCK}[-+\w: ]*)?|{CLOCK}|\d{{8}}T\d{{4,6}}Z?", re.I
+)
 _MONTHS_ONLY = ("%Y-%m", "%Y/%m", "%m/%Y", "%b-%y", "%b %y", "%b-%Y", "%b %Y", "%B %Y", "%Y-%b")
 _MONTH_NAMED = ("%d-%b-%y", "%d %b %y", "%d%b%Y", "%d%b%y")
 _COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
@@ -28,7 +36,7 @@ _ZONES = {
     **{"EET": 2, "EEST": 3, "EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6},
     **{"PST": -8, "PDT": -7, "JST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13},
 }
-_SECONDS_A_DAY, _DAYS_A_MONTH = 86400, 365.2425 / 12
+_DAYS_A_MONTH = 365.2425 / 12
 # A wrong order of day and month scatters the dates: they then span many times their usual step.
 _CLEARLY_WORSE = 3
 
@@ -37,10 +45,6 @@ Times = tuple[np.ndarray, str | None]
 
 def is_date(cell: str) -> bool:
     return bool(_DATE.fullmatch(cell))
-
-
-def is_clock(cell: str) -> bool:
-    return bool(re.fullmatch(CLOCK, cell))
 
 
 def compact_format(values: np.ndarray) -> str | None:
@@ -54,16 +58,14 @@ def compact_format(values: np.ndarray) -> str | None:
 
 def to_times(cells: pd.Series, form: str | None, path: Path) -> Times:
     """`form` is a format of `datetime.strptime`, for where the cells leave a doubt."""
-    if form is None and is_clock(cells.iloc[0]):
-        return _clock_seconds(cells, None, path), "s"
-    if form in ("%H:%M", "%M:%S"):
-        return _clock_seconds(cells, form, path), "s"
+    if form in ("%H:%M", "%M:%S") or (form is None and is_clock(cells.iloc[0])):
+        return clock_seconds(cells, form, path), "s"
     ends = cells.iloc[[0, -1]]
     form = form or next((f for f in _MONTHS_ONLY if _stamps(ends, f).notna().all()), None)
     stamps = _whole([_stamps(cells, form)], cells, path)[0] if form else _guessed(cells, path)
     if form and not re.search("%[YyFDxcs]", form) and re.search("%[HIM]", form):
         seconds = (stamps - stamps.min().normalize()).dt.total_seconds().to_numpy()
-        return _past_midnight(seconds, _SECONDS_A_DAY), "s"
+        return past_midnight(seconds, SECONDS_A_DAY), "s"
     return since_first(stamps, bool(form and re.fullmatch(r"(%[YymbB]|[^%])+", form)))
 
 
@@ -75,7 +77,7 @@ def since_first(stamps: pd.Series, monthly: bool = False) -> Times:
         days = months.to_numpy() * _DAYS_A_MONTH
     else:
         seconds = (stamps - start.floor("s")).dt.total_seconds().to_numpy()
-        days = _without_summer_time(seconds, stamps) / _SECONDS_A_DAY
+        days = _without_summer_time(seconds, stamps) / SECONDS_A_DAY
     return days, f"days since {start:%Y-%m-%d %H:%M:%S}"
 
 
@@ -137,7 +139,7 @@ def _guessed(cells: pd.Series, path: Path) -> pd.Series:
     codes, days = pd.factorize(parts[0])
     days = pd.Series(days, cells.index[np.unique(codes, return_index=True)[1]])
     stamps = _days(days, parts[1].nunique() > 1, path).iloc[codes].set_axis(cells.index)
-    stamps += pd.to_timedelta(_clock_seconds(parts[1].fillna("0:00"), "date", path), "s")
+    stamps += pd.to_timedelta(clock_seconds(parts[1].fillna("0:00"), "date", path), "s")
     if parts[2].notna().all():
         offsets = _stamps("2000-01-01T00:00" + parts[2].str.strip(), "ISO8601")
         return _whole([offsets + (stamps - pd.Timestamp("2000-01-01"))], cells, path)[0]
@@ -146,6 +148,9 @@ def _guessed(cells: pd.Series, path: Path) -> pd.Series:
 
 def _days(days: pd.Series, timed: bool, path: Path) -> pd.Series:
     """Of the orders of day, month and year that fit every cell, the one that keeps dates close."""
+    if re.fullmatch(r"\d\d/\d\d", days.iloc[0]):
+        note("The dates name no year, so they are put in one that is no leap year, 2001.")
+        days = days + "/2001"
     found = re.fullmatch(r"(\d+)([-/.])\d+\2(\d+)", days.iloc[0])
     if not found:
         with warnings.catch_warnings(action="ignore"):  # about the order of day and month
@@ -184,63 +189,3 @@ def _scatter(days: pd.Series, timed: bool) -> float:
         if len(days) > 1
         else 1.0
     )
-
-
-def _clock_seconds(cells: pd.Series, form: str | None, path: Path) -> np.ndarray:
-    codes, distinct = pd.factorize(cells)
-    parts = pd.Series(distinct).str.extract(f"^{CLOCK}$")
-    if (bad := parts[1].isna().to_numpy()[codes]).any():
-        raise UserError(
-            f"Line {cells.index[bad.argmax()]} of {path} has the time "
-            f"{cells.iloc[bad.argmax()]!r}. Write it as 13:05:00."
-        )
-    half = parts[5].str.lower()
-    parts[4] = parts[4].str.replace(",", ".")
-    days, hours, minutes, seconds, fraction = parts.iloc[:, :5].astype(float).fillna(0).to_numpy().T
-    hours = np.where(half.isna(), hours, hours % 12 + 12 * half.eq("pm"))
-    total = (_SECONDS_A_DAY * days + 3600 * hours + 60 * minutes + seconds)[codes]
-    if form == "date":
-        return total + fraction[codes]
-    if form is None and parts[3].isna().all() and half.isna().all():
-        form = _pair_format(cells, total, parts[4].notna().any(), path)
-    if form == "%M:%S":
-        return _past_midnight(total / 60 + fraction[codes], 3600)
-    return _past_midnight(total + fraction[codes], _SECONDS_A_DAY)
-
-
-def _pair_format(cells: pd.Series, as_hours: np.ndarray, fractions: bool, path: Path) -> str:
-    """Whether 12:30 is in hours and minutes, or in minutes and seconds."""
-    name = str(cells.name).lower()
-    if re.search(r"\bh+:m|hour", name):
-        return "%H:%M"
-    if fractions or re.search(r"\bm+(in)?:s", name):
-        return "%M:%S"
-    # A time of day stays under 24 hours, and a stopwatch starts from 0.
-    require(
-        as_hours.max() < _SECONDS_A_DAY and (as_hours[0] > 0 or as_hours.max() >= 23 * 3600),
-        f"The times of {path}, such as {cells.iloc[-1]!r}, may be hours and minutes, or minutes "
-        "and seconds. Set the option `time_format` to '%H:%M' or '%M:%S'.",
-    )
-    note(
-        f"Read the time {cells.iloc[-1]!r} as hours and minutes. "
-        "Set the option `time_format` to '%M:%S' for minutes and seconds."
-    )
-    return "%H:%M"
-
-
-def _past_midnight(seconds: np.ndarray, period: int) -> np.ndarray:
-    """Keep counting where a clock falls back by more than half of its round."""
-    steps = np.diff(seconds)
-    if not len(steps) or seconds.max() >= period:
-        return seconds
-    direction = 1 if (steps > 0).sum() >= (steps < 0).sum() else -1
-    steps = direction * steps
-    # A fall back to the very first time, after a pause, starts another series instead.
-    restarts = (seconds[1:] == seconds[0]) & (steps + period > 1.5 * steps.max())
-    wraps = (steps < -period / 2) & ~restarts
-    # Rows that are shuffled fall back all the time.
-    if not wraps.any() or ((steps < 0) & ~wraps & ~restarts).mean() > 0.1:
-        return seconds
-    note("The clock goes round within the table, so the times count on from there.")
-    rounds = direction * np.r_[0, wraps.cumsum()]
-    return seconds + period * (rounds - rounds.min())

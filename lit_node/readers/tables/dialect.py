@@ -11,18 +11,17 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from lit_node.readers.tables.dates import is_date
-from lit_node.readers.tables.numbers import EMPTY, NUMBER
+from lit_node.readers.tables.numbers import EMPTY, NUMBER, REAL
 
 COMMENT = re.compile(r"\s*(?:#(?!N/A|NV|DIV/0|VALUE!|REF!|NUM!|NAME\?|NULL!)|%|!|//|@|```)")
 # In order of trust: commas may be decimal, and spaces may be padding.
 _SEPARATORS = "\t;|, "
 _SAMPLED_LINES, _LAST_LINES, _SAMPLED_CHARACTERS = 40, 6, 50_000
-_REAL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_VECTOR = re.compile(rf'"?[(\[] *({_REAL}(?:(?:[,;] *| +){_REAL})+) *[)\]]"?')
+_VECTOR = re.compile(rf'"?[(\[] *({REAL}(?:(?:[,;] *| +){REAL})+) *[)\]]"?')
 _NUMBER = re.compile(
     rf"(?:[<>≤≥]=? ?)?\(?{NUMBER}(?:-|\)| ?%| [^\W\d][^\s\d,;]{{0,5}}"
-    rf"| ?[-+] ?{_REAL}[ij]\)?|[ij]|[-+]\d{{3}})?"
-    rf"|\[{_REAL}(?:(?:[,;] *| +){_REAL})+\]|[-+]?(?i:inf|infinity)"
+    rf"| ?[-+] ?{REAL}[ij]\)?|[ij]|[-+]\d{{3}})?"
+    rf"|\[{REAL}(?:(?:[,;] *| +){REAL})+\]|[-+]?(?i:inf|infinity)"
 )
 
 

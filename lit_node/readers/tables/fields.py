@@ -12,10 +12,11 @@ from lit_node.data.trajectory import Trajectory
 from lit_node.readers.gridded import trajectories_in
 from lit_node.readers.notes import left_out, note
 from lit_node.readers.tables.curves import held
+from lit_node.readers.tables.keys import Keys
 from lit_node.readers.tables.points import Places, place
-from lit_node.readers.tables.series import Keys, numbered, split_series
+from lit_node.readers.tables.series import numbered, split_series
+from lit_node.readers.tables.stamps import Times
 from lit_node.readers.tables.table import Table
-from lit_node.readers.tables.times import Times
 from lit_node.readers.tables.variables import choose_roles, read_values
 from lit_node.readers.tables.words import axis_of
 from lit_node.support.errors import require
@@ -38,25 +39,10 @@ def to_fields(table: Table, times: Times, keys: Keys) -> list[Trajectory]:
         f"The points of {table.path} differ from time to time. Export every time on the same "
         "points. If they are particles, name the column that tells them apart in `series`.",
     )
-    # What is uniform in space and the same for all the data says nothing, and stays a state.
-    varied = {
-        name: each for name, each in columns.items() if np.fmin.reduce(each) < np.fmax.reduce(each)
-    }
-    inputs = (
-        choose_roles(table, varied or columns, frames, "in space")[1]
-        if table.options.inputs is None and table.options.variables is None
-        else None
-    )
-    stated = (
-        table if inputs is None else replace(table, options=replace(table.options, inputs=inputs))
-    )
-    variables, inputs = choose_roles(stated, columns, None, "")
-
-    mesh = (
-        None
-        if places.simplices is None
-        else Mesh(places.points, places.simplices, axes=places.names)
-    )
+    variables, inputs = choose_roles(table, columns, frames, field=True)
+    mesh = None
+    if places.simplices is not None:
+        mesh = Mesh(places.points, places.simplices, axes=places.names)
     options = replace(
         table.options, time="time", variables=variables, inputs=inputs, series=None, axes=None
     )
@@ -85,11 +71,7 @@ def to_fields(table: Table, times: Times, keys: Keys) -> list[Trajectory]:
 def _places(table: Table, keys: Keys) -> Places:
     coordinates = {name: table.numbers(name) for name in keys.axes}
     for name, values in coordinates.items():
-        require(
-            not np.isnan(values).any(),
-            f"Line {table.lines[np.isnan(values).argmax()]} of {table.path} has no {name}. "
-            "Fill it in.",
-        )
+        table.require_filled(np.isnan(values), name)
     # A plane cut out of a solid keeps its third coordinate, up to round-off.
     extent = max(np.ptp(values) for values in coordinates.values())
     require(

@@ -21,6 +21,7 @@ NOTHING = sorted(
 )
 _PLAIN = r"(?:\d+[.,]?\d*|[.,]\d+)(?:[eEdD][-+]?\d+)?"
 _GROUPED = r"\d{1,3}(?:[.,'\u2019 \xa0\u202f]\d{3})+(?:[.,]\d+)?"
+REAL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 NUMBER = rf"[-+\u2212]?(?:{_PLAIN}|{_GROUPED})"
 _SWITCHES = {"true": "1", "on": "1", "yes": "1", "false": "0", "off": "0", "no": "0"}
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")

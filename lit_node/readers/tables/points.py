@@ -9,10 +9,12 @@ import pandas as pd
 from lit_node.readers.notes import note
 from lit_node.support.errors import require
 
-# Coordinates closer than this share of the extent are one, printed or computed twice.
-_SAME = 1e-6
-# Points that fill this share of the lattice of their coordinates lie on it; the rest is masked.
-_ON_LATTICE = 0.3
+# Coordinates are one, rounded in two ways, if they differ by less than both of these shares: of the
+# extent, and of the steps nearby. The second keeps the thin layers at a wall apart.
+_SAME, _SAME_NEARBY = 1e-4, 0.01
+# Points that fill this share of the lattice of their coordinates lie on it, provided that the
+# second share of them has the next point along each axis too. The rest of it is masked.
+_ON_LATTICE, _JOINED = 0.3, 0.8
 # A simplex lies in a hole if its size is this many times the usual, and an outlier by Tukey's
 # rule with this many quartile ranges. Delaunay cells of random points stay within both.
 _HOLE, _FENCE = 1.5, 2.0
@@ -35,16 +37,13 @@ def place(coordinates: dict[str, np.ndarray], corners: np.ndarray | None, path: 
     """`corners` are the rows at the corners of each simplex, if the file has cells."""
     lines, codes = zip(*map(_levels, coordinates.values()), strict=True)
     shape = tuple(map(len, lines))
-    flat = (
-        np.ravel_multi_index(codes, shape)
-        if np.prod(shape, dtype=float) < 2**62
-        else pd.MultiIndex.from_arrays(codes)
-    )
-    index = pd.factorize(flat, sort=True)[0]
+    # Each row's place in the order of the distinct points, so that no file's own order counts.
+    index = np.zeros(len(codes[0]), int)
+    for code, size in zip(codes, shape, strict=True):
+        index = pd.factorize(index * size + code, sort=True)[0]
     first = np.unique(index, return_index=True)[1]
-    if len(lines) == 1 or (
-        corners is None and len(first) >= _ON_LATTICE * np.prod(shape, dtype=float)
-    ):
+    if len(lines) == 1 or (corners is None and _is_lattice([c[first] for c in codes], shape)):
+        flat = np.asarray(np.ravel_multi_index(codes, shape))
         return Places(flat, shape, dict(zip(coordinates, lines, strict=True)))
     points = np.stack([values[first] for values in coordinates.values()], 1)
     if corners is not None:
@@ -57,7 +56,7 @@ def place(coordinates: dict[str, np.ndarray], corners: np.ndarray | None, path: 
         )
     # A probe line or a cut plane may lie askew.
     _, spreads, directions = np.linalg.svd(points - points.mean(0), full_matrices=False)
-    rank = int((spreads > 1e-4 * spreads[0]).sum())
+    rank = int((spreads > _SAME * spreads[0]).sum())
     if rank < len(lines):
         note(f"The points lie on a {('line', 'plane')[rank - 1]}, so the coordinates run along it.")
         along = (points - points[0]) @ directions[:rank].T
@@ -80,8 +79,20 @@ def place(coordinates: dict[str, np.ndarray], corners: np.ndarray | None, path: 
 def _levels(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct values in rising order, and which of them each value is."""
     distinct, codes = np.unique(values, return_inverse=True)
-    new = np.r_[True, np.diff(distinct) > _SAME * np.ptp(distinct)]
+    gaps = pd.Series(np.diff(distinct))
+    nearby = gaps.rolling(9, center=True, min_periods=1).max()
+    new = np.r_[True, gaps > np.minimum(_SAME * np.ptp(distinct), _SAME_NEARBY * nearby)]
     return distinct[new], (new.cumsum() - 1)[codes]
+
+
+def _is_lattice(codes: list[np.ndarray], shape: tuple[int, ...]) -> bool:
+    """Whether points fill a lattice but for its obstacles, unlike staggered or refined ones."""
+    if len(codes[0]) < _ON_LATTICE * np.prod(shape, dtype=float):
+        return False
+    filled = np.zeros(shape, bool)
+    filled[*codes] = True
+    lines = (np.moveaxis(filled, axis, 0) for axis in range(filled.ndim))
+    return all((each[1:] & each[:-1]).sum() >= _JOINED * each[1:].sum() for each in lines)
 
 
 def triangulate(points: np.ndarray) -> np.ndarray:

@@ -2,8 +2,10 @@
 
 import csv
 import datetime
+import gzip
 import io
 import re
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +30,7 @@ def read_table(path: Path, options: Options | None = None) -> Table:
     require(path.is_file(), f"There is no file {path}. Check the path.")
     require(path.stat().st_size <= MAX_BYTES, f"{path} is over 1 GB. Save it as NetCDF.")
     require(options.decimal in (None, ".", ","), "Set the option `decimal` to '.' or ','.")
-    content = path.read_bytes()
+    content = _unpacked(path) if path.suffix.lower() == ".gz" else path.read_bytes()
     if content.startswith((b"PAR1", b"ARROW1")):
         return _columnar(content, path, options)
     if content.startswith(_WORKBOOKS):
@@ -42,6 +44,16 @@ def read_table(path: Path, options: Options | None = None) -> Table:
     return parse_text(
         text[stated.end() - 1 :] if stated else text, path, options, stated[1] if stated else None
     )
+
+
+def _unpacked(path: Path) -> bytes:
+    try:
+        with gzip.open(path) as file:
+            content = file.read(MAX_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise UserError(f"{path} is not a whole gzip file. Copy it again.") from error
+    require(len(content) <= MAX_BYTES, f"{path} unpacks to over 1 GB. Save it as NetCDF.")
+    return content
 
 
 def _text(content: bytes, path: Path) -> str:

@@ -97,14 +97,19 @@ class Table:
         cells = self.frame[name].iloc[filled[:: 1 + len(filled) // _SAMPLED]].astype(str).tolist()
         if 2 * sum(map(is_date, cells)) >= len(cells):
             return "date"
-        # Labels such as 1A and 2B look like numbers with units, but their endings differ.
         numeric = [cell for cell in cells if _ROUGHLY_A_NUMBER.fullmatch(cell)]
+        # Labels such as 1A and 2B look like numbers with units, but their endings differ.
         endings = {re.sub(r".*\d", "", cell) for cell in numeric}
-        return (
-            "number"
-            if 2 * len(numeric) >= len(cells) and ("" in endings or len(endings) == 1)
-            else "text"
-        )
+        alike = "" in endings or len(endings) == 1
+        return "number" if alike and 2 * len(numeric) >= len(cells) else "text"
+
+    def of_kind(self, kind: str) -> list[str]:
+        return [name for name in self.names if self.kind(name) == kind]
+
+    def require_filled(self, empty: np.ndarray | pd.Series, what: str) -> None:
+        if empty.any():
+            line = self.lines[empty.argmax()]
+            raise UserError(f"Line {line} of {self.path} has no {what}. Fill it in, or remove it.")
 
     def numbers(self, name: str) -> np.ndarray:
         if name not in self._numbers:
@@ -123,11 +128,8 @@ class Table:
             )
         return values
 
-    def readings(self, name: str) -> np.ndarray:
-        """The numbers, with codes for no reading taken as missing."""
-        return self.without_sentinels(name, self.numbers(name))
-
     def without_sentinels(self, name: str, values: np.ndarray) -> np.ndarray:
+        """With codes for no reading, such as -999, taken as missing."""
         if self.options.missing is None and (codes := sentinels(values)):
             note(
                 f"Took {' and '.join(f'{code:g}' for code in codes)} under {name!r} as missing. "

@@ -114,7 +114,7 @@ def _zone(
 def _shared(settings: str, zones: int) -> dict[int, int]:
     """VARSHARELIST=([1-2]=1) takes the first two variables from the first zone."""
     found = re.search(r"VARSHARELIST\s*=\s*\(([^)]*)\)", settings)
-    shared = {}
+    shared: dict[int, int] = {}
     for spans, zone in re.findall(r"\[([^\]]*)\](?:\s*=\s*(\d+))?", found[1] if found else ""):
         for low, high in re.findall(r"(\d+)(?:-(\d+))?", spans):
             shared |= dict.fromkeys(

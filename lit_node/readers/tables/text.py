@@ -41,58 +41,58 @@ def parse_text(text: str, path: Path, options: Options, separator: str | None = 
         frame = _parse(once, first_line, dialect, len(header.names), decimal, path)
     _refuse_gaps(body, frame, dialect, path)
     _refuse_cut_line(body, frame, dialect, path)
-    frame = _without_remarks(frame, dialect)
-
-    names = header.names + [""] * (frame.shape[1] - len(header.names))
-    unnamed = [n for n, name in enumerate(names) if not name]
-    empty = (
-        {n for n in unnamed if frame[n].astype("str").str.strip().replace("", None).isna().all()}
-        if len(unnamed) < len(names)
-        else set()
-    )
-    for extra in set(unnamed) - empty - set(range(len(header.names))):
-        raise UserError(_too_many_cells(frame[extra].first_valid_index(), path))
-    frame = frame.drop(columns=list(empty))
-    frame.columns = [names[n] or str(n) for n in frame.columns]
-    frame = tidied(frame, options.missing)
+    frame = tidied(_named(_without_remarks(frame, dialect), header.names, path), options.missing)
     if frame.iloc[:, 0].hasnans:
         frame = frame.dropna(how="all")
     return Table(frame, path, options, header.units, decimal, "\n".join(header.lines))
 
 
+def _named(frame: pd.DataFrame, names: list[str], path: Path) -> pd.DataFrame:
+    """A column with no name goes by its number, unless it is empty or lies past the last name."""
+    labels = {number: name for number, name in enumerate(names) if name}
+    for number in [number for number in frame.columns if number not in labels]:
+        column = frame[number]
+        first = (
+            column.replace(r"^\s*$", None, regex=True) if column.dtype.kind == "O" else column
+        ).first_valid_index()
+        require(first is None or number < len(names), _too_many_cells(first, path))
+        if first is not None:
+            labels[number] = str(number)
+    return frame[sorted(labels)].rename(columns=labels)
+
+
 def _end_of_data(text: str, start: int, dialect: Dialect) -> int:
     """Where the totals, events and remarks under the table begin."""
-    end, dropped = len(text), []
+    end = len(text)
+    dropped: list[str] = []
     while len(dropped) < _LONGEST_FOOTER and (begin := text.rfind("\n", 0, end - 1) + 1) > start:
         line = text[begin : end - 1]
-        row = split(line, dialect.separator)
-        pairs = list(zip(row, dialect.kinds, strict=False))
-        total = any(called(cell, SUMMARY) for cell in row[:3] if cell) and any(
-            kind in "nd" and not cell for cell, kind in pairs[:3]
-        )
-        if (
-            not COMMENT.match(line)
-            and dialect.may_be_data(row)
-            and not total
-            and (
-                dialect.separator != " "
-                or 2 * sum(kind_of_cell(x) == "w" for x in row) <= len(row)
-                or dialect.fits(row)
-            )
-        ):
-            break
-        if re.search(r"\w", line) and not COMMENT.match(line):
-            dropped.append(line.strip()[:40])
+        if not COMMENT.match(line):
+            if not _is_footer(split(line, dialect.separator), dialect):
+                break
+            dropped += [line.strip()[:40]] if re.search(r"\w", line) else []
         end = begin
     if dropped:
         note(f"Left out what follows the data: {some(map(repr, reversed(dropped)))}.")
     return end
 
 
+def _is_footer(row: list[str], dialect: Dialect) -> bool:
+    leading = list(zip(row[:3], dialect.kinds, strict=False))
+    untimed = any(kind in "nd" and not cell for cell, kind in leading)
+    is_total = untimed and any(called(cell, SUMMARY) for cell, _ in leading)
+    is_sentence = dialect.separator == " " and 2 * sum(kind_of_cell(x) == "w" for x in row) > len(
+        row
+    )
+    return is_total or not dialect.may_be_data(row) or (is_sentence and not dialect.fits(row))
+
+
 def _without_comments(body: str) -> str:
     """Blank lines stand in for them, so that the others keep their numbers."""
     if any(mark in body for mark in "#%!@") or "//" in body[:10_000]:
-        body = re.sub(rf"(?m)^(?=[ \t]*\S){COMMENT.pattern}.*", "", body)
+        body, count = re.subn(rf"(?m)^(?=[ \t]*\S){COMMENT.pattern}.*", "", body)
+        if count:
+            note(f"Left out the comment lines among the data, {count} in all.")
     return body
 
 

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from lit_node.readers.notes import left_out, note
-from lit_node.readers.tables.series import Keys
+from lit_node.readers.tables.keys import Keys
+from lit_node.readers.tables.stamps import Times
+from lit_node.readers.tables.steps import is_counter
 from lit_node.readers.tables.table import Table
-from lit_node.readers.tables.times import Times, is_counter
 from lit_node.readers.tables.words import QUALITY, called, names_time
 from lit_node.support.errors import require
 
@@ -16,8 +17,10 @@ from lit_node.support.errors import require
 _BAD = {
     "chc": lambda marks: marks <= 0,
     "flags?|mask": lambda marks: marks != 0,
-    "vtk valid point mask|(is ?)?valid": lambda marks: marks == 0,
+    "vtk valid point mask|(is ?)?valid|vector type": lambda marks: marks == 0,
 }
+# 2 GB of the long form, once every variable has a column.
+_MOST_VALUES = 2**28
 _REASONS = {"text": "text, not numbers", "date": "dates, but not the time", "empty": "empty"}
 
 
@@ -28,37 +31,28 @@ def read_values(table: Table, times: Times, keys: Keys) -> dict[str, np.ndarray]
         others = [n for n in table.names if n not in (*times.columns, *keys.columns, keys.value)]
         left_out(others, f"the table is in the long form, with its values under {keys.value!r}")
         return _spread(table, keys.variable, keys.value)
-    stated = {
-        option: [table.find(name, option) for name in names or ()]
-        for option, names in (
-            ("variables", options.variables),
-            ("inputs", _inputs(table, table.names)),
-        )
-    }
-    wanted = [*stated["variables"], *stated["inputs"]]
+    wanted = [table.find(name, "variables") for name in options.variables or ()]
+    wanted += [table.find(name, "inputs") for name in _inputs(table, table.names)]
     for name in wanted:
         require(
             table.kind(name) != "empty",
             f"The column {name!r} of {table.path} is empty. Leave it out of the options.",
         )
-    wanted += [
-        name for name in table.expected if name in table.names and table.kind(name) == "number"
-    ]
+    wanted += set(table.expected) & set(table.of_kind("number"))
     taken, reasons = {*times.columns, *keys.columns, *wanted}, defaultdict(list)
     bad = np.zeros(len(table), bool)
     for name in (name for name in table.names if name not in taken):
         if keys.axes and (marked := _marked_bad(table, name)) is not None:
             bad |= marked
             reasons["marks of bad points"].append(name)
+        elif options.variables is not None:
+            reasons["not in `variables`"].append(name)
         else:
-            reason = (
-                _reason(table, name, times) if options.variables is None else "not in `variables`"
-            )
-            reasons[reason].append(name)
+            reasons[_reason(table, name, times, keys)].append(name)
     kept = {*reasons.pop("", []), *wanted}
     for reason, names in reasons.items():
         left_out(names, reason)
-    values = {name: table.readings(name) for name in table.names if name in kept}
+    values = {n: table.without_sentinels(n, table.numbers(n)) for n in table.names if n in kept}
     if bad.any() and options.missing != []:
         note(
             f"Took the {bad.mean():.0%} of points that are marked as bad to be missing. "
@@ -79,13 +73,10 @@ def _inputs(table: Table, offered: list[str]) -> list[str]:
 def _spread(table: Table, variable: str, value: str) -> dict[str, np.ndarray]:
     """A column per variable, NaN on the rows of the others."""
     labels = table.text(variable)
-    require(
-        not labels.hasnans,
-        f"Line {labels.isna().idxmax()} of {table.path} has no {variable}. Fill it in.",
-    )
+    table.require_filled(labels.isna(), variable)
     codes, names = pd.factorize(labels)
     require(
-        len(names) * len(table) <= 2**28,
+        len(names) * len(table) <= _MOST_VALUES,
         f"{table.path} has {len(names)} variables in the long form. Give each a column.",
     )
     note(
@@ -105,24 +96,21 @@ def _marked_bad(table: Table, name: str) -> np.ndarray | None:
     return test(table.numbers(name))
 
 
-def _reason(table: Table, name: str, times: Times) -> str:
+def _reason(table: Table, name: str, times: Times, keys: Keys) -> str:
     """Why a column is no variable, or nothing if it is one."""
     if reason := _REASONS.get(table.kind(name)):
         return reason
     if is_counter(table, name):
-        return "a counter"
+        return "a counter or a label"
     values = table.numbers(name)
     if called(name, QUALITY) and not (values % 1 > 0).any():
         return "quality codes"
-    if names_time(name) or called(name, "t|.*(cpu|wall|execution|clock) ?time"):
+    if keys.axes and called(name, "arc length"):
+        return "a distance along the line"
+    if names_time(name) or called(name, ".*(cpu|wall|execution|clock) ?time"):
         # Another clock moves whenever the time does, and the same way.
         ticks = np.sign(np.diff(values)) * np.sign(np.diff(times.values))
-        steady = np.ptp(values) > 0 and (ticks >= 0).all()
-        if steady and (
-            name.lower()[:1] != "t"
-            or (names_time(name) and not called(name, "t .*"))
-            or abs(np.corrcoef(values, times.values)[0, 1]) > 1 - 1e-9
-        ):
+        if np.ptp(values) > 0 and (ticks >= 0).all():
             return "another clock"
     return ""
 
@@ -137,7 +125,7 @@ def _is_constant(values: np.ndarray, groups: np.ndarray) -> bool:
 
 
 def choose_roles(
-    table: Table, values: dict[str, np.ndarray], groups: np.ndarray | None, what: str
+    table: Table, values: dict[str, np.ndarray], groups: np.ndarray | None, field: bool = False
 ) -> tuple[list[str], list[str]]:
     """The states and the inputs. By default an input has one value within each of the groups."""
     options = table.options
@@ -159,6 +147,9 @@ def choose_roles(
     free = [name for name in free if name not in empty]
     if options.inputs is None and groups is not None and free:
         inputs = [name for name in free if _is_constant(values[name], groups)]
+        # A field that is the same always and everywhere, as a third velocity may be, stays a state.
+        inputs = [n for n in inputs if not field or np.nanmin(values[n]) < np.nanmax(values[n])]
+        what = "in space" if field else "within each series"
         if inputs:
             note(f"Took {', '.join(map(repr, inputs))} as known inputs, being constant {what}.")
     variables = [name for name in free if name not in inputs]

@@ -17,12 +17,13 @@ _TIME = (
     "times?|date|datetime|timestamp|flowtime|solutiontime|timevalue|elapsed|epoch|jd|mjd|doy"
     "|zeit|datum|uhrzeit|temps|tiempo|fecha|tempo|tijd|czas|время|дата|时间|時間"
 )
-_NOT_THE_TIME = "step|delta|zone|cpu|wall|execution|exposure|id|index"
+_NOT_THE_TIME = "step|iter|delta|zone|cpu|wall|execution|exposure|id|index"
 _UNIT = (
     r"(?:[pnuµμmcdhkMG]?(?:m|g|s|A|V|W|J|N|Pa|Hz|[lL]|mol|M|bar|S|Ohm|Ω|Wh|eq)|min|h|hr|d|K|C|F"
-    r"|[°º] ?[CFK]?|℃|(?i:deg(?:rees?)?[ _]?[CFK]?|celsius|kelvin|rad|rpm|pp[mbt]|psi|psu|ntu|atm"
+    r"|[°º] ?[CFK]?|℃|(?i:deg(?:rees?)?[ _]?[CFKT]?|celsius|kelvin|rad|rpm|pp[mbt]|psi|psu|ntu|atm"
     r"|volts?|met(?:er|re)s?|percent|counts?|cells|units?|a\.?u\.?|secs?|seconds|minutes|hours"
-    r"|days|years|ft|in|lbs?|mmHg|dB|TS|RN|UTC|[ymdhs]{2,4}(?:[-/: ][ymdhs]{2,4})+)|%|-+)"
+    r"|days|years|yr|mo|dy|mn"
+    r"|ft|in|lbs?|mmHg|dB|TS|RN|UTC|[ymdhs]{2,4}(?:[-/: ][ymdhs]{2,4})+)|%|-+)"
     r"(?:\^?-?[1-4]|[²³])?"
 )
 _UNITS = re.compile(rf"[(\[].*[)\]]|(?:1/|/)?{_UNIT}(?:[/*·. ]{_UNIT})*")
@@ -42,11 +43,13 @@ VARIABLE = (
     "|analyte|species|key|name)( ?(id|name))?"
 )
 VALUE = "values?|val|readings?|results?"
-COUNTER = (
-    r"(.* )?(id|ids|no|nr|number|index|idx|record|row|step|timestep|iter|iterations?|scan|sample"
-    r"|frame|cycle|counter|seq|nodenumber|cellnumber)|rownames"
+STEP = "(.* )?(time ?step|step|iter|iterations?|frame|cycle|zone number)"
+COUNTER = f"{STEP}|(.* )?(number|scan|sample|counter)"
+LABEL = (
+    f"{SERIES}|(.* )?(ids?|no|nr|index|idx|iter)"
+    "|(record|row|seq|node|point|vertex|element)( ?number)?|rownames|cellnumber"
 )
-QUALITY = "(.* )?(flags?|qc|qa|quality|status)"
+QUALITY = "(.* )?(flags?|qc|qa|quality)"
 SUMMARY = "(grand )?totals?|sum|summe|gesamt|mean|average|avg|median|min|max|std|sd|count"
 
 
@@ -73,7 +76,7 @@ def names_time(name: str) -> bool:
 
 def time_unit(text: str) -> str | None:
     """The unit of time that ends a name or a cell, as in `Time (s)`, `t_min` or `hours`."""
-    found = re.search(r"(?:^|[(\[_/ ])([^\W_]+)[)\]]?$", text)
+    found = re.search(r"(?:^|[(\[_/ ])([^\W_]+) ?[)\]]?$", text)
     last = found[1].lower() if found else ""
     return next((unit for unit, forms in _TIME_UNITS.items() if re.fullmatch(forms, last)), None)
 
