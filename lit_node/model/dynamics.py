@@ -98,6 +98,8 @@ class NeuralDynamics(Dynamics):
         return found and found._replace(expand=lambda path: self.decode(found.expand(path)))
 
     def bind(self) -> VectorField:
+        if self.network.gives_true_rates:
+            return self.network.bind()
         # Constant channels and points outside the domain stay as they are.
         buffers = self.statistics.padded(self.hidden)
         speed = buffers["rate_scale"] * buffers["evolving"]

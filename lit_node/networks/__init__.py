@@ -2,6 +2,7 @@
 
 from lit_node.networks.base import Network
 from lit_node.networks.cnn import ConvNetwork
+from lit_node.networks.field.network import FieldNetwork
 from lit_node.networks.global_graph import GlobalGraphNetwork
 from lit_node.networks.gnn import GraphNetwork
 from lit_node.networks.mlp import MlpNetwork
@@ -11,6 +12,7 @@ from lit_node.networks.spectral import SpectralNetwork
 
 __all__ = [
     "ConvNetwork",
+    "FieldNetwork",
     "GlobalGraphNetwork",
     "GraphNetwork",
     "MlpNetwork",

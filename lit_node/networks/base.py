@@ -30,6 +30,8 @@ class Network(nn.Module):
 
     settings: dict[str, Any]
     takes_inputs = True
+    # If so, its rates are per unit of the data's time, and it holds still what must not move.
+    gives_true_rates = False
     # Whether mixed precision applies. A rate in which large terms nearly cancel needs float32.
     takes_half_precision = False
     # Whether its training rate can be recorded as a CUDA graph. That needs a rate which draws no

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from lit_node.numerics import rosenbrock
+from lit_node.numerics import exponential, rosenbrock
 from lit_node.numerics.inputs import evaluate, input_pieces
 from lit_node.support.errors import UserError, require, require_at_least, require_positive
 
@@ -33,6 +33,8 @@ TABLEAUS = {
     # Kutta's 3/8 rule, which is torchdiffeq's rk4 without its waits for the device.
     "rk38": Tableau(((1 / 3,), (-1 / 3, 1), (1, -1, 1)), (1 / 8, 3 / 8, 3 / 8, 1 / 8), reach=2),
 }
+# Exponential methods. For a field with no linear part of its own, they are these explicit ones.
+TABLEAUS |= {"etdrk2": Tableau(((1,),), (1 / 2, 1 / 2), reach=1), "etdrk4": TABLEAUS["rk4"]}
 _FIXED = [f"torchdiffeq.{name}" for name in ("euler", "midpoint", "heun2", "heun3", "rk4")]
 _ADAPTIVE = ["dopri5", "dopri8", "bosh3", "fehlberg2", "adaptive_heun", "rosenbrock"]
 METHODS = [*TABLEAUS, *_FIXED, *_ADAPTIVE]
@@ -71,6 +73,11 @@ class Solver:
     @property
     def is_adaptive(self) -> bool:
         return self.method in _ADAPTIVE
+
+    @property
+    def stages(self) -> int:
+        """Calls of the field in one step; for other libraries' methods, about as many."""
+        return len(TABLEAUS.get(self.method, TABLEAUS["rk4"]).weights)
 
     def substeps(self, interval: float) -> int:
         if self.max_step is None or self.is_adaptive:
@@ -130,6 +137,10 @@ class Solver:
                 return rate if value is state and rate is not None else field(value, *rest)
 
             return self._odeint(spared, state, time, interval, substeps, inputs, adjoint_parameters)
+        if self.method in exponential.ORDERS and isinstance(field, exponential.Semilinear):
+            return self._exponential(
+                field, state, time, interval / substeps, substeps, inputs, rate
+            )
         tableau, step = TABLEAUS[self.method], interval / substeps
         length = _per_sample(step, state)
         for index in range(substeps):
@@ -144,6 +155,30 @@ class Solver:
                 known = inputs_within(inputs, (index + sum(row)) / substeps)
                 rates.append(field(stage, start.add(step, alpha=sum(row)), known))
             state = torch.addcmul(state, _combine(tableau.weights, rates), length)
+        return state
+
+    def _exponential(
+        self,
+        field: exponential.Semilinear,
+        state: Tensor,
+        time: Tensor,
+        step: Tensor,
+        substeps: int,
+        inputs: Tensor | None,
+        rate: Tensor | None,
+    ) -> Tensor:
+        matrix = field.matrix(inputs_within(inputs, 0.5))
+        weights = field.weights(matrix, step, exponential.ORDERS[self.method])
+
+        def stage(change: Tensor | None, share: float) -> Tensor:
+            known = inputs_within(inputs, (index + share) / substeps)
+            moved = state if change is None else state + change
+            return field(moved, time.add(step, alpha=index + share), known)
+
+        for index in range(substeps):
+            first = stage(None, 0) if index or rate is None else rate
+            change = exponential.increment(field, matrix, weights, first, stage)
+            state = field.settled(state, change, inputs_within(inputs, (index + 1) / substeps))
         return state
 
     def _stiff(

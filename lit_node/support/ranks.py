@@ -29,6 +29,16 @@ def all_rows(values: Tensor) -> Tensor:
     return torch.stack(parts, 1).flatten(0, 1)
 
 
+def summed(tensors: list[Tensor]) -> list[Tensor]:
+    """Each tensor's sum over the ranks."""
+    if rank_count() == 1:
+        return tensors
+    totals = [each.detach().contiguous() for each in tensors]
+    for total in totals:
+        distributed.all_reduce(total)
+    return totals
+
+
 def all_items(items: list[Item]) -> list[Item]:
     """Every rank's items, in the order of the cases that they came from."""
     if rank_count() == 1:

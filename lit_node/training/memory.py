@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from lit_node.model.dynamics import NeuralDynamics
-from lit_node.numerics.integrate import TABLEAUS, Solver, VectorField
+from lit_node.numerics.integrate import Solver, VectorField
 from lit_node.support.errors import require
 from lit_node.training.segments import Batch
 
@@ -37,8 +37,7 @@ def step_bytes(
     latent = dynamics.encode(statistics.fill(sample.states[:1, 0].to(device)))
     inputs = None if sample.inputs is None else sample.inputs[:1, 0].to(device)
     call = kept_bytes(dynamics.bind(), latent, sample.times[:1, 0].to(device), inputs)
-    stages = len(TABLEAUS.get(solver.method, TABLEAUS["rk4"]).weights)
-    calls = stages * solver.substeps(float(statistics.interval)) * (1 if recomputed else intervals)
+    calls = solver.stages * solver.substeps(float(statistics.interval)) * (1 if recomputed else intervals)
     return call * calls + _COPIES * latent.nbytes * intervals
 
 

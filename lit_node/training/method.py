@@ -36,6 +36,8 @@ class Settings:
     replay_reset: float
     replay_pull: float
     compiled: bool | None
+    # Whether `solver` was auto, which leaves the method to training.
+    chooses_solver: bool = False
 
     def check(self, solver: Solver) -> None:
         require_at_least(1, substeps=self.substeps, rollout_length=self.rollout_length)

@@ -72,6 +72,11 @@ class Segments(torch.utils.data.Dataset):
         starts = (self.lengths - snapshots + 1).clip(1, 1 if from_first else None)
         return _origins(generator.integers(starts.sum(), size=count), starts)
 
+    def shuffled(self, snapshots: int, generator: np.random.Generator) -> np.ndarray:
+        """The origins of all segments of this length, in random order."""
+        starts = (self.lengths - snapshots + 1).clip(min=1)
+        return _origins(generator.permutation(starts.sum()), starts)
+
     def spread(self, count: int) -> Batch:
         """Up to `count` single snapshots, evenly spaced over the split."""
         count = min(count, max(2, _SAMPLED_VALUES // self.trajectories[0].layout.dof))

@@ -1,0 +1,1 @@
+"""The default network for fields: named terms, coefficient maps, and a general closure."""

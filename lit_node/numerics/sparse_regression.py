@@ -1,0 +1,71 @@
+"""Choosing a few columns of a least-squares problem, from its normal equations."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+
+# A column must have this share of its square left once the chosen ones are projected out.
+_INDEPENDENT = 1e-9
+# Columns may help only together, so the forward pass overshoots: in number, and in how little a
+# column may gain.
+_EXTRA_COLUMNS, _LESSER_GAIN = 2, 0.05
+_PASSES = 2
+
+
+class Selection(NamedTuple):
+    columns: list[int]
+    weights: np.ndarray
+    residual: float
+
+
+def select(
+    gram: np.ndarray,
+    moments: np.ndarray,
+    total: float,
+    prices: np.ndarray,
+    start: Sequence[int],
+    most: int,
+    floor: float,
+) -> Selection:
+    """Forward-backward greedy selection (Zhang, 2011) for the least |y - A w|^2.
+
+    Args:
+        gram: A'A, positive definite.
+        moments: A'y.
+        total: y'y.
+        prices: The share of the residual that each column must explain to be kept.
+        start: Columns to begin from.
+        most: Columns to keep at most.
+        floor: The residual that round-off alone would leave. A column must explain that too.
+    """
+    sizes = np.sqrt(np.diag(gram))
+    extra = floor * prices / prices.min()
+    moments, chosen = moments / sizes, list(start)
+
+    def solved() -> tuple[np.ndarray, np.ndarray, float]:
+        own = gram[np.ix_(chosen, chosen)] / np.outer(sizes[chosen], sizes[chosen])
+        inverse = solve_triangular(cholesky(own, lower=True), np.eye(len(chosen)), lower=True)
+        along = inverse @ moments[chosen]
+        return inverse, along, max(total - along @ along, 0) + floor
+
+    for _ in range(_PASSES):
+        while len(chosen) < _EXTRA_COLUMNS * most:
+            inverse, along, residual = solved()
+            shared = (inverse / sizes[chosen]) @ gram[chosen] / sizes
+            left = 1 - np.square(shared).sum(0)
+            gains = np.square(moments - along @ shared) / left.clip(min=_INDEPENDENT)
+            worth = np.where(left > _INDEPENDENT, gains / (prices * residual + extra), 0)
+            if worth.max() < _LESSER_GAIN:
+                break
+            chosen.append(int(worth.argmax()))
+        while chosen:
+            inverse, along, residual = solved()
+            losses = np.square(along @ inverse) / np.square(inverse).sum(0)
+            worth = losses / (prices[chosen] * residual + extra[chosen])
+            if worth.min() >= 1 and len(chosen) <= most:
+                break
+            chosen.pop(int(worth.argmin()))
+    inverse, along, residual = solved()
+    return Selection(chosen, along @ inverse / sizes[chosen], residual)
