@@ -294,6 +294,52 @@ def test_only_files_that_follow_on_are_joined():
         assert says(found[0], "do not follow on")
 
 
+def test_a_file_for_each_variable_and_period():
+    for name, values in (("u", U), ("v", -U)):
+        for number, start in enumerate(("2000-01-01", "2000-01-07")):
+            clock = ("time", np.arange(6), {"units": f"days since {start}", "calendar": "noleap"})
+            part = values[6 * number : 6 * number + 6]
+            xr.Dataset({name: (("time", "x", "y"), part)}, {"time": clock}).to_netcdf(
+                f"{name}{number}.nc"
+            )
+    (found,) = lit_node.read("*.nc")
+    assert (found.names, found.times.tolist()) == (["u", "v"], list(range(12)))
+    assert_array_equal(found.states[:], np.stack([U, -U], -1))
+    Path("v1.nc").unlink()
+    with pytest.raises(UserError, match="other runs or times"):
+        lit_node.read("*.nc")
+
+
+def test_hdf5_with_a_group_or_a_file_for_each_snapshot_or_run():
+    with h5py.File("steps.h5", "w") as steps, h5py.File("runs.h5", "w") as several:
+        for number, (time, state) in enumerate(zip(T, U, strict=True)):
+            steps[f"step_{number}/u"] = state
+            steps[f"step_{number}"].attrs["time"] = time
+            with h5py.File(f"out{number}.h5", "w") as file:
+                file.update(x=X, y=Y, u=state)
+                file.attrs["time"] = time
+        for number in range(3):
+            several.update({f"run{number}/u": number * U, f"run{number}/Re": 10.0 * number})
+        steps.update(x=X, y=Y)
+        several.update(x=X, y=Y, t=T)
+    for found in (
+        *lit_node.read("steps.h5"),
+        *lit_node.read("out*.h5"),
+        lit_node.read("runs.h5")[1],
+    ):
+        assert_array_equal(found.times, T)
+        assert_array_equal(found.states[:][..., 0], U)
+    assert found.inputs[0].tolist() == [10]
+
+
+def test_each_forecast_of_a_set_is_a_trajectory():
+    valid = (("time", "step"), T + np.arange(3)[:, None], {"standard_name": "time"})
+    dataset = runs().rename(time="step").rename(run="time")
+    found = saved(dataset.assign_coords(time=[0, 1, 2], valid_time=valid))
+    assert_array_equal(found[2].times, T + 2)
+    assert_array_equal(found[2].states[:][..., 0], 3 * U)
+
+
 def test_snapshots_without_times_count_from_zero():
     for number, state in enumerate(U):
         np.save(f"frame_{number}.npy", state)

@@ -1,7 +1,6 @@
 """HDF5 files that describe their own axes: by dimension scales, as The Well, or as PDEBench."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +8,11 @@ import h5py
 import numpy as np
 import xarray as xr
 
-from lit_node.readers.lazy import LazyArray, lazy_variable
+from lit_node.readers.lazy import LazyArray
 from lit_node.readers.notes import left_out
 from lit_node.readers.packing import require_bounded
 from lit_node.readers.selection import ROLE
+from lit_node.readers.stacking import stacked
 from lit_node.readers.stores import attributes, text, values, variable
 from lit_node.readers.time_axis import TIME_NAME
 from lit_node.support.errors import require
@@ -36,6 +36,21 @@ def self_described(file: h5py.File, arrays: Arrays, path: Path) -> xr.Dataset | 
         return _pdebench_groups(arrays, groups, path)
     scaled = [key for key in arrays if "DIMENSION_LIST" in file[key].attrs]
     return _by_scales(file, arrays, scaled) if scaled else None
+
+
+def numbers_in_groups(file: h5py.File) -> dict[str, np.ndarray]:
+    """The numbers that numbered groups have as attributes, such as a step's time, as arrays."""
+    found = {}
+
+    def collect(name: str, item: Any) -> None:
+        if name[-1].isdigit():
+            for key, value in attributes(item).items():
+                wanted = isinstance(item, h5py.Group) or TIME_NAME.fullmatch(key)
+                if wanted and np.size(value) == 1 and np.asarray(value).dtype.kind in "fiu":
+                    found[f"{name}/{key}"] = np.reshape(value, ())
+
+    file.visititems(collect)
+    return found
 
 
 def _by_scales(file: h5py.File, arrays: Arrays, keys: Sequence[str]) -> xr.Dataset:
@@ -80,16 +95,7 @@ def _pdebench_groups(arrays: Arrays, groups: Sequence[str], path: Path) -> xr.Da
             lines[dim] = values(arrays[key])[:size]
     times = [values(arrays[f"{group}/grid/t"])[: parts[0].shape[0]] for group in groups]
     lines["time"] = (["trajectory", "time"], np.stack(times))
-    stacked = [variable(dims, part) for part in parts]
-    shape, read = (len(parts), *parts[0].shape), partial(_read_stacked, stacked)
-    data = lazy_variable(["trajectory", *dims], shape, stacked[0].dtype, read)
-    return xr.Dataset({"data": data}, lines)
-
-
-def _read_stacked(parts: Sequence[xr.Variable], key: Any) -> np.ndarray:
-    if isinstance(key[0], slice):
-        return np.stack([part[key[1:]].to_numpy() for part in parts[key[0]]])
-    return parts[key[0]][key[1:]].to_numpy()
+    return xr.Dataset({"data": variable(["trajectory", *dims], stacked(parts))}, lines)
 
 
 def _the_well(file: h5py.File, arrays: Arrays) -> xr.Dataset:

@@ -4,10 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from lit_node.data.conform import conform
+from lit_node.data.layout import Layout
 from lit_node.data.trajectory import Trajectory
-from lit_node.readers.drafts import differing, settled
+from lit_node.readers.drafts import Draft, differing, settled
 from lit_node.readers.formats import reader_of
 from lit_node.readers.joining import Part, joined
+from lit_node.readers.merging import merged
 from lit_node.readers.notes import collected, note, some
 from lit_node.readers.options import Options
 from lit_node.readers.paths import find_files
@@ -43,18 +45,27 @@ def read_each(files: list[Path], options: Options) -> list[Trajectory]:
     """The trajectories of every file, named after it, in the first file's units."""
     folder = next(each for each in files[0].parents if all(f.is_relative_to(each) for f in files))
     options = replace(options, one_of_several=True)
-    parts: list[Part] = []
+    kinds: list[list[Part]] = []
     for file in files:
         found = reader_of(file).read_file(file, options)
-        if parts:
-            found = _like(parts[0].trajectory, found, files[0], file)
+        own = found[0].layout
+        parts = next((k for k in kinds if set(k[0].trajectory.names) & set(own.names)), [])
+        if kinds:
+            first = (parts or kinds[0])[0].trajectory.layout
+            if not parts and isinstance(found[0], Draft):
+                # Other variables, which need only share the grid and the clock.
+                first = replace(first, names=own.names, units=own.units | first.units)
+            found = _like(first, found, files[0], file)
+        if not parts:
+            kinds.append(parts)
         label = file.relative_to(folder).with_suffix("").as_posix()
         parts += [Part(each, label, each.name if len(found) > 1 else "") for each in found]
-    return joined(parts, folder.resolve().name)
+    name = folder.resolve().name
+    return merged([joined(parts, name) for parts in kinds], name)
 
 
-def _like(first: Trajectory, found: list[Trajectory], source: Path, file: Path) -> list[Trajectory]:
-    layout, own = first.layout, found[0].layout
+def _like(layout: Layout, found: list[Trajectory], source: Path, file: Path) -> list[Trajectory]:
+    own = found[0].layout
     if extra := [
         name
         for name in (*own.names, *own.input_names)

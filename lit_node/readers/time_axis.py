@@ -18,6 +18,7 @@ TIME_NAME = re.compile(
     r"|(valid|sim|ocean|physical|flow)_?times?|xtime",
     re.IGNORECASE,
 )
+_LEAD_TIMES = ("step", "lead", "lead_time", "leadtime", "forecast_period")
 _MOST_SNAPSHOTS = 10**7
 
 
@@ -40,7 +41,9 @@ def find_time_axis(dataset: xr.Dataset, options: Options, path: Path) -> TimeAxi
     require(
         variable.ndim <= 2, f"{path} has no 1-D variable {name!r}. `time` may be one of {lines}."
     )
-    named = [dim for dim in variable.dims if TIME_NAME.fullmatch(str(dim))]
+    # Each of a set of forecasts is a trajectory along its lead time.
+    named = [dim for dim in variable.dims if dim in _LEAD_TIMES]
+    named = named or [dim for dim in variable.dims if TIME_NAME.fullmatch(str(dim))]
     dim = str((named or variable.dims)[-1]) if variable.ndim else None
     require(
         variable.sizes.get(dim, 1) <= _MOST_SNAPSHOTS,
@@ -70,7 +73,7 @@ def _best_candidate(dataset: xr.Dataset, path: Path) -> str | None:
         # T and Ts are temperatures as often as they are times.
         named = bool(TIME_NAME.fullmatch(name)) and (own or name not in ("T", "Ts", "TS", "ts"))
         marked = standard or attrs.get("axis") == "T" or clock.dated or (own and clock.seconds)
-        fits = variable.ndim < 2 or (variable.ndim == 2 and name.lower() == "time")
+        fits = variable.ndim < 2 or (variable.ndim == 2 and name.lower() in ("time", "valid_time"))
         if fits and (named or marked):
             ranks[name] = (variable.ndim > 0, standard, clock.dated, named, own, name == "time")
     best = [name for name, rank in ranks.items() if rank == max(ranks.values())]
@@ -89,6 +92,15 @@ def _counted(dataset: xr.Dataset, options: Options, path: Path) -> TimeAxis:
         note(f"The dimension {dims[0]!r} has no times, so its snapshots count from 0.")
         steps = xr.Variable(dims, np.arange(dataset.sizes[dims[0]]))
         return TimeAxis(COUNTED, dims[0], steps, Clock())
+    for key, value in dataset.attrs.items():
+        stamp = np.ravel(value)
+        if (
+            TIME_NAME.fullmatch(key)
+            and key != "T"
+            and stamp.size == 1
+            and stamp.dtype.kind in "fiu"
+        ):
+            return TimeAxis(key, None, xr.Variable((), stamp[0]), Clock())
     if options.expected or (options.one_of_several and not options.time):
         return TimeAxis(COUNTED, None, xr.Variable((), 0.0), Clock())
     lines = [str(key) for key, each in dataset.variables.items() if each.ndim == 1]
