@@ -199,9 +199,9 @@ def test_a_prediction_comes_back_on_the_cells_from_the_checkpoint_alone():
         "--data.batches_per_epoch 2 --model.substeps 1",
     )
     command("predict --run_dir run --initial_state data/s3.vtu --horizon 1")
-    start = meshio.read("run/predictions_vtu/000000.vtu")
-    assert (start.cells[0].type, len(start.points)) == ("pixel", 30)
-    np.testing.assert_allclose(start.cell_data["u"][0], pv.read("data/s3.vtu")["u"], rtol=1e-6)
+    start = pv.read("run/predictions_vtu/000000.vtu")
+    assert (start.celltypes.tolist(), start.n_points) == ([pv.CellType.PIXEL] * 20, 30)
+    np.testing.assert_allclose(start.cell_data["u"], pv.read("data/s3.vtu")["u"], rtol=1e-6)
     assert len(read("run/predictions.nc")[0]) == 5
 
 
