@@ -36,3 +36,11 @@ def test_no_requirement_admits_a_release_that_is_unsafe_or_broken():
     admitted = {each.name: each.specifier for each in map(Requirement, project["dependencies"])}
     bad = {"torch": "2.9.1", "cftime": "1.6.3", "meshio": "5.3.4", "openpyxl": "3.1.4"}
     assert [name for name in bad if name in admitted and bad[name] in admitted[name]] == []
+
+
+def test_each_platform_has_one_pin_of_netcdf_and_macos_14_has_its_wheel():
+    lines = (ROOT / "constraints.txt").read_text().splitlines()
+    pins = [Requirement(line.partition("#")[0]) for line in lines if line.startswith("netCDF4")]
+    for platform in ("linux", "win32", "darwin"):
+        (pin,) = (each for each in pins if each.marker.evaluate({"sys_platform": platform}))
+        assert platform != "darwin" or "1.7.4" in pin.specifier
