@@ -272,6 +272,28 @@ def test_arrays_on_the_nodes_and_the_faces_of_mixed_cells(container, chosen):
         np.testing.assert_array_equal(back[name], fields[name][1][-1])
 
 
+@pytest.mark.parametrize("dim", ["node", "face"])
+def test_a_global_ugrid_mesh_weighs_areas_on_the_sphere(dim):
+    globe = pv.Icosphere(nsub=3).rotate_vector((1, 2, 3), 20)
+    x, y, z = np.array(globe.points, float).T
+    marks = {"cf_role": "mesh_topology", "topology_dimension": 2, "node_coordinates": "lon lat"}
+    xr.Dataset(
+        {
+            "grid": ((), 0, marks | {"face_node_connectivity": "faces"}),
+            "lon": ("node", np.degrees(np.arctan2(y, x))),
+            "lat": ("node", np.degrees(np.arcsin(z))),
+            "faces": (("face", "corner"), globe.regular_faces),
+            "h": (("time", dim), np.ones((3, len(x) if dim == "node" else globe.n_cells))),
+        },
+        {"time": TIMES},
+    ).to_netcdf("m.nc")
+    mesh = read("m.nc")[0].layout.geometry
+    assert mesh.volume == pytest.approx(4 * np.pi * np.degrees(1) ** 2, rel=0.01)
+    polar = float(mesh.weights[mesh.points[:, 1].abs() > 60].sum()) / mesh.volume
+    assert polar == pytest.approx(1 - np.sin(np.pi / 3), abs=0.01)
+    assert float(mesh.areas.sum()) < 360 * 180
+
+
 def foam_values(file):
     rows = re.search(r"(?s)internalField.*?\d+\n\(\n(.*?)\n\)\n;", file.read_text())[1]
     return np.loadtxt(re.sub("[()]", "", rows).splitlines())

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
+import torch
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
@@ -15,7 +16,8 @@ from lit_node.data.cells import PYRAMID, TETRA, Cells, Lattice, Location
 from lit_node.data.geometry import Geometry, Grid
 from lit_node.data.mesh import Mesh
 from lit_node.data.original import Original, Variable
-from lit_node.data.topology import Sides, over_centres, over_nodes
+from lit_node.data.sphere import on_sphere
+from lit_node.data.topology import Sides, over_centres, over_nodes, solid
 from lit_node.support.errors import require
 
 # Coordinates that differ by less than this share of the domain's size differ by round-off.
@@ -82,6 +84,31 @@ def place(
     on = _on_nodes if "node" in locations else _on_centres
     placement = on(shape, chosen, axes, "cell" in locations, samples)
     return _as_line(placement) if placement.geometry.ndim == 1 else placement
+
+
+def place_on_sphere(cells: Cells, locations: Collection[Location]) -> Placement:
+    """For polygons by longitude and latitude, which remain the coordinates.
+
+    The weights are areas on the sphere, in square degrees at the equator. Simplices that would
+    reach across the whole map, at its seam, are dropped.
+    """
+    east, north = torch.tensor(cells.points[:, :2]).T
+    curved = place(replace(cells, points=on_sphere(north, east).numpy()), locations)
+    mesh = curved.geometry
+    if not isinstance(mesh, Mesh) or mesh.ndim < 3:
+        return place(cells, locations)
+    x, y, z = mesh.points.numpy().T
+    points, west = (
+        np.degrees([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))]).T,
+        float(east.min()),
+    )
+    points[:, 0] = (points[:, 0] - west) % 360 + west
+    if "node" in locations:
+        points[curved.back["node"]] = cells.points[:, :2]
+    simplices = mesh.cells.numpy()
+    whole = solid(points, simplices[np.ptp(points[simplices, 0], axis=1) < 180])
+    flat = Mesh(points, whole, mesh.weights, mesh.neighbours)
+    return replace(curved, shape=cells, geometry=flat)
 
 
 def _on_centres(

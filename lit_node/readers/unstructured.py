@@ -10,9 +10,10 @@ import xarray as xr
 
 from lit_node.data.cells import Cells, Location
 from lit_node.data.geometry import Geometry
-from lit_node.data.placement import Placement, place
+from lit_node.data.placement import Placement, place, place_on_sphere
 from lit_node.data.ugrid import CONNECTIVITIES, OWN, read_mesh
 from lit_node.readers.bare import labelled
+from lit_node.readers.dimensions import angle
 from lit_node.readers.lazy import lazy_variable
 from lit_node.readers.notes import left_out, note
 from lit_node.readers.options import Options
@@ -72,7 +73,9 @@ def from_ugrid(
         ]
         left_out(elsewhere, "not stored on the cells or the nodes of the mesh that is read")
         dims: dict[Location, str] = {"node": node_dim, "cell": cell_dim}
-        rest, geometry = on_points(rest.drop_vars(elsewhere), cells, dims, wanted)
+        angles = [angle(name, line) for name, line in zip(axes, lines, strict=True)]
+        spherical = dimension == 2 and angles == ["longitude", "latitude"]
+        rest, geometry = on_points(rest.drop_vars(elsewhere), cells, dims, wanted, spherical)
         axes = "xyz"
     by_axis = dict(zip(axes, lines, strict=False))
     return rest, geometry, {axis: by_axis[axis] for axis in geometry.axis_names}
@@ -153,7 +156,11 @@ def _by_location(
 
 
 def on_points(
-    dataset: xr.Dataset, cells: Cells, dims: Mapping[Location, str], wanted: Collection[str] | None
+    dataset: xr.Dataset,
+    cells: Cells,
+    dims: Mapping[Location, str],
+    wanted: Collection[str] | None,
+    spherical: bool = False,
 ) -> tuple[xr.Dataset, Geometry]:
     """The data set with its fields along the dimension `node`, which counts the state's points."""
     placed = {
@@ -165,7 +172,9 @@ def on_points(
     fields = [key for key in wanted or () if key in placed]
     fields = fields or [key for key in placed if dataset[key].ndim > 1] or list(placed)
     locations = sorted({placed[key] for key in fields}) or ["node"]
-    placement = place(cells, locations)
+    placement = (place_on_sphere if spherical else place)(cells, locations)
+    if spherical:
+        note("The mesh's points weigh their areas on the sphere, but distances are in degrees.")
     if len(locations) > 1:
         note(BOTH_LOCATIONS)
     left_out([key for key in placed if placed[key] not in locations], "not where the states lie")
