@@ -24,12 +24,14 @@ from lit_node.training.loggers import MetricsFile, logged_step
 
 from .base import CaseCallback, run_folder
 
+# Channels of a field that each get a figure.
 _DRAWN_CHANNELS = 4
+# Times of each error curve in errors.csv: enough to draw it again.
 _STORED_TIMES = 500
 
 
 class Report(CaseCallback):
-    """It goes after the other callbacks, whose scores it reports."""
+    """Put it after the other callbacks, since it reports their scores."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -37,7 +39,7 @@ class Report(CaseCallback):
 
     @property
     def seconds(self) -> float:
-        """Of training, over all restarts."""
+        """The time spent training, over all restarts."""
         return self._earlier + time.monotonic() - self._started
 
     def state_dict(self) -> dict[str, Any]:

@@ -104,6 +104,13 @@ def test_what_a_fit_saw_never_tests(change, source):
     assert splits.train[0].times[-1] < 6.95
 
 
+def test_rows_stay_seen_when_their_times_are_edited():
+    seen = Seen.of(split_trajectories([circle()]), "a.csv")
+    edited = replace(circle(), times=60 * circle().times + 1000)
+    _, (case,) = divided_as_seen([edited], [seen], "a.csv", False)
+    np.testing.assert_array_equal(case.trajectory.times, edited.times[85:])
+
+
 def test_seen_trajectories_are_known_by_their_values():
     seen = [Seen.of(split_trajectories(runs()), "a.csv")]
     shuffled = [circle(f"run_{n}", speed) for n, speed in enumerate([1.7, 1.05, 1.6, 1.2])]

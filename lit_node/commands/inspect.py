@@ -42,7 +42,7 @@ def inspect(options: list[str]) -> None:
         rows.append([layout.label(name), *figures, f"{1 - len(seen) / len(values):.1%}"])
     print_table("States", ["variable", "lowest", "mean", "highest", "missing"], rows)
     file = Path(output or f"{Path(settings['path']).stem.strip('*?')}_inspect.png")
-    save_figure(overview(trajectories), file)
+    save_figure(overview(trajectories), file, "overview")
     say(f"Figure: {file}")
 
 

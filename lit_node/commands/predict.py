@@ -140,8 +140,12 @@ def _saved_times(
 
 
 def _inputs(source: Trajectory, given: list[float] | None, model: Model) -> InputsAt:
+    require(np.isfinite(given or []).all(), "--inputs must be finite numbers.")
+
     def inputs_at(times: np.ndarray) -> Tensor | None:
-        values = source.inputs_at(times) if given is None else np.tile(given, (len(times), 1))
+        values = (
+            model.inputs_at(source, times) if given is None else np.tile(given, (len(times), 1))
+        )
         return None if values is None or not values.size else torch.tensor(values)
 
     names, first = list(model.layout.input_names), inputs_at(source.times[:1])

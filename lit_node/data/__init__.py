@@ -1,1 +1,1 @@
-"""Trajectories, their geometry, and how they are read and served."""
+"""Trajectories, with their geometry, clock, splits and statistics, and how they are written."""

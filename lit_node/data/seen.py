@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.polynomial import Polynomial
 
 from lit_node.data.splits import ROLE_NAMES, TEST, TRAIN, VAL, cases_of, rows_within, splits_of
 from lit_node.data.trajectory import Case, Splits, Trajectory, sample_states, sampled_fingerprint
@@ -25,6 +26,9 @@ _TOLERANCE = 3e-3
 # Values closer than this share of the spread to a sketch's median prove nothing, since different
 # trajectories come to rest at the same equilibrium.
 _AT_REST = 0.05
+# A value that is merely saved again keeps within this share of the spread.
+_ROUND_OFF = 1e-6
+# Snapshots from which the channels' means and scales are taken.
 _SCALE_SAMPLE = 16
 # Trajectories, or rows, that a file may have gained and still be recognised by an old fingerprint.
 _GROWTH_SEARCHED = 200
@@ -77,13 +81,32 @@ class Seen:
         names = np.array(self.names)
         known = set(names[self._agreeing(trajectory)])
         # In the file that trained, the name is enough: an edit may have changed every value.
-        if source == self.source and not known:
-            known = {trajectory.name}
-        roles = np.full(len(trajectory), TEST)
-        spans = self.spans[np.isin(names, list(known))]
+        by_name = source == self.source and not known
+        parts = np.isin(names, [trajectory.name] if by_name else list(known))
+        roles, spans = np.full(len(trajectory), TEST), self.spans[parts]
+        if by_name and parts.any():
+            spans[:, 1:] = self._retimed(trajectory, parts)(spans[:, 1:])
         for role, first, last in sorted(spans.tolist(), reverse=True):  # TRAIN overrides VAL
             roles[rows_within(trajectory, first, last)] = role
         return roles
+
+    def _retimed(self, trajectory: Trajectory, parts: np.ndarray) -> Polynomial:
+        """From the recorded times to the trajectory's, if an edit has shifted or rescaled them.
+
+        It is the line, if there is one, through the times at which sketched values recur.
+        """
+        projected = _projected(trajectory, np.arange(len(trajectory)), self.standardisation)
+        times, values = self.times[parts].ravel(), self.values[parts].ravel()
+        slack, before, after = _ROUND_OFF * np.nanstd(values), [], []
+        for time, value in zip(times, values, strict=True):
+            if len(rows := np.flatnonzero(np.abs(projected - value) <= slack)) == 1:
+                before.append(time)
+                after.append(trajectory.times[rows[0]])
+        if len(before) > 2:
+            line = Polynomial.fit(before, after, 1)
+            if np.abs(line(np.array(before)) - after).max() < np.diff(trajectory.times).min() / 2:
+                return line
+        return Polynomial([0, 1])
 
     def _agreeing(self, trajectory: Trajectory) -> np.ndarray:
         """For each part, whether most of its sketch that this trajectory covers agrees with it."""

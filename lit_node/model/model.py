@@ -12,6 +12,7 @@ from torch import Tensor
 from lit_node.data.forcing import Forcing
 from lit_node.data.layout import Layout
 from lit_node.data.modes import PodModes
+from lit_node.data.starts import missing
 from lit_node.data.statistics import Statistics
 from lit_node.data.trajectory import Trajectory
 from lit_node.model.dynamics import Dynamics
@@ -105,6 +106,9 @@ class Model:
             "times must be a list of finite numbers that increase.",
         )
         known = self._inputs(inputs, len(clock))
+        if gaps := int(missing(values.detach().cpu().numpy(), self.layout).sum()):
+            message = f"The start lacks {gaps} value(s), for which the training mean stands in."
+            warnings.warn(message, stacklevel=2)
         with torch.set_grad_enabled(values.requires_grad and torch.is_grad_enabled()):
             if quick := self.reduced_path(values, clock, known):
                 states = quick[0].expand(quick[1]).to(values.dtype)
@@ -191,8 +195,8 @@ class Model:
         limit = _GROWTH_LIMIT * (1 + first.detach().abs().max())
         alive = torch.ones(count, dtype=torch.bool, device=self.device)
 
-        for index, time in enumerate(times):
-            now = time.expand(count)
+        for index in range(len(times)):  # iterating over a tensor would unbind all of it at once
+            now = times[index].expand(count)
             held = None if inputs is None else inputs[index].expand(count, -1)
             alive = alive & (latent.abs().reshape(count, -1).amax(1) < limit)
             # Rows that have blown up go back to the start, where they harm no solver.

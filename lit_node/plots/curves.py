@@ -22,6 +22,9 @@ _BASELINES = {
     "dmd": (0, (8, 2)),
     "operator_inference": (0, (4, 1, 1, 1, 1, 1)),
 }
+# An error axis ends here, so that a rollout which blows up does not squash the others.
+_HIGHEST_ERROR = 10
+_SERIES_DRAWN = 6
 
 
 def case_title(evaluation: Evaluation) -> str:
@@ -40,7 +43,7 @@ def draw_errors(axes: Any, curves: Mapping[str, ErrorCurve]) -> None:
         if blew_up is not None:
             axes.axvline(blew_up, lw=0.8, ls="--", color=style["color"])
     log_scale(axes)
-    axes.set_ylim(top=min(axes.get_ylim()[1], 10))
+    axes.set_ylim(top=min(axes.get_ylim()[1], _HIGHEST_ERROR))
 
 
 def mark_training_end(axes: Any, time: float | None) -> None:
@@ -89,7 +92,7 @@ def deim_scores(diagnosis: Diagnosis, title: str) -> Figure:
 @styled
 def probe_series(probe: Probe, evaluation: Evaluation) -> Figure:
     layout, times = probe.layout, evaluation.case.trajectory.times
-    figure, grid = panels(min(layout.channels, 6), 1, (8, 1.9), sharex=True)
+    figure, grid = panels(min(layout.channels, _SERIES_DRAWN), 1, (8, 1.9), sharex=True)
     for channel, axes in enumerate(grid[:, 0]):
         for (name, values), colour in zip(probe.values.items(), cycle(["black", *COLOURS])):
             series = torch.stack(values)[:, channel].cpu().numpy()
@@ -97,7 +100,7 @@ def probe_series(probe: Probe, evaluation: Evaluation) -> Figure:
                 times[: len(series)], series, c=colour, lw=2 if name == TRUTH else 0.9, label=name
             )
             if name == TRUTH and len(seen := series[~np.isnan(series)]):
-                margin = 0.5 * np.ptp(seen) + 1e-12
+                margin = 0.5 * (np.ptp(seen) or abs(seen[0]) or 1)
                 axes.set_ylim(seen.min() - margin, seen.max() + margin)
         mark_training_end(axes, evaluation.case.training_end)
         axes.set_ylabel(plain(layout.label(layout.names[channel])))

@@ -1,1 +1,1 @@
-"""Run folders, checkpoints, configs and loggers."""
+"""What a run keeps on disk: its folder, checkpoints, config and SLURM script."""

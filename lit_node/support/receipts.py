@@ -16,6 +16,7 @@ from lit_node.support.errors import require
 # The purpose of a file whose name lit_node chose, and not the user.
 RESULT = "result"
 _RECEIPTS = ".lit_node"
+_RUN_SUBFOLDERS = ("checkpoints", "figures", "assimilation")
 
 
 def require_replaceable(target: Path, purpose: str = RESULT) -> None:
@@ -64,10 +65,9 @@ def _belongs_to_run(target: Path, purpose: str) -> bool:
         return False
     if target.name == "summary.json" and not target.exists():  # which starts a run folder
         return True
-    return any(
-        "lit_node_format" in _json(folder / "summary.json")
-        for folder in target.absolute().parents[:2]
-    )
+    folder = target.absolute().parent
+    runs = [folder, folder.parent] if folder.name in _RUN_SUBFOLDERS else [folder]
+    return any("lit_node_format" in _json(each / "summary.json") for each in runs)
 
 
 def _receipt(target: Path) -> Path:
