@@ -5,7 +5,7 @@ It needs the `benchmark` extra, and DOLFINx for the step flow: `make benchmark` 
 
 from pathlib import Path
 
-from benchmarks import assimilation, commands, networks, step, vortex
+from benchmarks import assimilation, commands, networks, step, tables, vortex
 from benchmarks.timing import Bench
 from jsonargparse import auto_cli
 
@@ -24,6 +24,7 @@ ROWS = {
     "deim": assimilation.windowed,
     "nudging": assimilation.nudged,
     "sweep": assimilation.sweep,
+    "csv": tables.against_pandas,
     "start": commands.start_up,
 }
 
@@ -37,7 +38,7 @@ def main(
 ) -> None:
     """
     Args:
-        rows: Of fno, fit, solver, step, gnn, cnn, deim, nudging, sweep and start. Default: all.
+        rows: Of fno, fit, solver, step, gnn, cnn, deim, nudging, sweep, csv, start; or all.
         folder: For the results, and the models that some rows need; those are trained once.
         device: With cuda, the gnn and cnn rows time whole steps under a100.yaml.
         tune: Search the FNO's settings again.

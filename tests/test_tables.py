@@ -263,7 +263,7 @@ def test_codes_and_limits_are_missing_values():
     assert np.isnan(trajectory.states).T.tolist() == [[*gaps], [*gaps], [False] * N]
     assert "-999" in said(trajectory) and "<0.2" in said(trajectory)
     assert lit_node.read("data.csv", missing=[])[0].states[4, 0] == -999
-    assert np.isnan(table(CLEAN.replace("35", "ERR"), missing=["ERR", 20])[0].states).sum() == 2
+    assert np.isnan(table(CLEAN.replace("35", "ERR"), missing=["ERR", 20, 0])[0].states).sum() == 2
 
 
 @pytest.mark.parametrize(("separator", "group", "mark"), [";.,", ",,.", "; ,", ";'."])
@@ -289,6 +289,7 @@ def test_thousands(separator, group, mark):
         ),
         ("time,a\n00:00,1\n01:30,2\n", "minutes and seconds", {"time_format": "%M:%S"}, [90, 2]),
         ("p,q\n1,2\n2,4\n3,6\n", r"\['p', 'q'\]", {"time": "q"}, [6, 3]),
+        ("t,a\n0,1\n1,2\n2,inf\n", "infinite", {"missing": "inf"}, [2, np.nan]),
         ("t,a\n0,1\n1,2\n2,OVER\n", "Line 4 .*'OVER'", {"missing": "OVER"}, [2, np.nan]),
         (
             "t,Re,a\n" + "".join(f"{n % 3},{50 + n // 3},{n}\n" for n in range(6)),

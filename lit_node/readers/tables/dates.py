@@ -71,6 +71,7 @@ def to_times(cells: pd.Series, form: str | None, path: Path) -> Times:
 
 def since_first(stamps: pd.Series, monthly: bool = False) -> Times:
     start = stamps.min()
+    require(start.year > 0, f"The date {start} lies before the year 1. Mend it.")
     if monthly:
         note(f"The dates name no day, so every month counts as {_DAYS_A_MONTH:.2f} days.")
         months = 12 * (stamps.dt.year - start.year) + stamps.dt.month - start.month
@@ -136,7 +137,7 @@ def _guessed(cells: pd.Series, path: Path) -> pd.Series:
         return stamps
     # A spreadsheet leaves the clock off at midnight, so days and clocks are read apart.
     parts = cells.str.extract(r"^(.*?)(?:[T_ ,]+(\d+:\d\d[\d:.,]*(?: ?[AaPp][Mm])?)( ?[-+Z].*)?)?$")
-    codes, days = pd.factorize(parts[0])
+    codes, days = pd.factorize(parts[0].fillna(cells))
     days = pd.Series(days, cells.index[np.unique(codes, return_index=True)[1]])
     stamps = _days(days, parts[1].nunique() > 1, path).iloc[codes].set_axis(cells.index)
     stamps += pd.to_timedelta(clock_seconds(parts[1].fillna("0:00"), "date", path), "s")

@@ -11,7 +11,7 @@ import pandas as pd
 from lit_node.readers.notes import note, some
 from lit_node.readers.options import Options
 from lit_node.readers.tables.dates import is_date
-from lit_node.readers.tables.numbers import NOTHING, sentinels, to_numbers
+from lit_node.readers.tables.numbers import NOTHING, REAL, sentinels, to_numbers
 from lit_node.support.errors import UserError, require
 
 _SAMPLED = 200
@@ -130,7 +130,10 @@ class Table:
 
     def without_sentinels(self, name: str, values: np.ndarray) -> np.ndarray:
         """With codes for no reading, such as -999, taken as missing."""
-        if self.options.missing is None and (codes := sentinels(values)):
+        if self.options.missing is not None:
+            listed = list(_codes(self.options.missing).values())
+            return np.where(np.isin(values, listed), np.nan, values)
+        if codes := sentinels(values):
             note(
                 f"Took {' and '.join(f'{code:g}' for code in codes)} under {name!r} as missing. "
                 "Set the option `missing` to [] if it is data."
@@ -145,12 +148,20 @@ class Table:
         return column.astype("str")
 
 
+def _codes(missing: list[str] | None) -> dict[str, float]:
+    """The numbers in the option `missing`. They apply to values, and not to times or places."""
+    return {word: float(word) for word in missing or () if re.fullmatch(f"{REAL}|-?inf", word)}
+
+
 def tidied(frame: pd.DataFrame, missing: list[str] | None) -> pd.DataFrame:
     """Text without its padding, NaN for the words for nothing, and a column per component."""
-    words = [*NOTHING, *(missing or ())]
-    codes = pd.to_numeric(pd.Series(missing or [], dtype=object), errors="coerce").dropna()
-    if len(codes):
-        frame = frame.mask(frame.isin(codes.tolist()))
+    codes = _codes(missing)
+    words = [
+        *NOTHING,
+        *(word for word in missing or () if not np.isfinite(codes.get(word, np.nan))),
+    ]
+    if np.isinf(list(codes.values())).any():
+        frame = frame.replace([np.inf, -np.inf], np.nan)
     for name in frame.columns[[dtype.kind in "Ob" for dtype in frame.dtypes]]:
         cells = frame[name].astype("str").str.strip()
         cells = cells.mask(nothing) if (nothing := cells.isin(words)).any() else cells
