@@ -181,7 +181,8 @@ def test_runs_in_folders_with_a_series_per_variable_and_a_stray_mesh():
         plate().save(folder / "domain.vtu")
         for step, time in enumerate(TIMES):
             filled(plate(), time).save(folder / f"u{step}.vtu")
-    assert [run.name for run in read("?/*.vtu")] == ["a/u", "b/u"]
+    for path in (".", "?", "?/*.vtu"):
+        assert [run.name for run in read(path)] == ["a/u", "b/u"]
     for step, time in enumerate(TIMES):
         mesh = filled(plate(), time)
         mesh.rename_array("u", "p")

@@ -21,7 +21,15 @@ def find_files(path: Path) -> list[Path]:
     else:
         files = [Path(name) for name in glob.glob(str(path))]  # noqa: PTH207
         require(files, f"There is no file {path}. Check the path.")
+        files = [file for each in files for file in _mesh_run(each) or [each]]
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)))
+
+
+def _mesh_run(path: Path) -> list[Path]:
+    """The mesh files of a folder that is one run among several."""
+    plain = path.is_dir() and not kind_of_folder(path)
+    holds = plain and any(suffix_of(each) in SUFFIXES["meshes"] for each in path.iterdir())
+    return _in_folder(path) if holds else []
 
 
 def _in_folder(folder: Path) -> list[Path]:
@@ -42,6 +50,8 @@ def _in_folder(folder: Path) -> list[Path]:
             f"Choose one of {some(names) or 'its files'} by a pattern such as '{folder}/*/NAME'.",
         )
         return found
+    if not suffixes and (runs := [file for each in files for file in _mesh_run(each)]):
+        return runs
     # Loggers give text any suffix, or none.
     suffixes = suffixes or {suffix_of(each) for each in files if each.is_file()} - _NO_DATA
     require(
