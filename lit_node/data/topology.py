@@ -1,8 +1,8 @@
 """Simplices from cells of any type: over their nodes, over their centres, or over both.
 
-All three are pulling triangulations (De Loera, Rambau and Santos, Triangulations, 2010): a cell is
-cut into the cones from one point to its sides, and a face into the fan from its lowest-numbered
-node. Two cells therefore cut the face between them alike.
+All three are pulling triangulations: a cell is cut into the cones from one point to its sides, and
+a face into the fan from its lowest-numbered node. Two cells therefore cut the face between them
+alike.
 """
 
 from __future__ import annotations
