@@ -15,6 +15,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lit_node
+from lit_node.data.layout import Layout
+from lit_node.readers.initial import read_for
 from lit_node.support.errors import UserError
 
 T, X, Y = np.arange(12) / 4, np.linspace(0, 1, 6), np.linspace(0, 2, 5)
@@ -292,6 +294,16 @@ def test_only_files_that_follow_on_are_joined():
         found = lit_node.read(f"{name}_*.nc")
         assert len(found) == 2
         assert says(found[0], "do not follow on")
+
+
+def test_a_model_of_the_last_release_keeps_a_trajectory_per_file():
+    write_part("part_1", "nc", slice(6))
+    write_part("part_2", "nc", slice(6, 12))
+    stored = lit_node.read("*.nc")[0].layout.to_dict()
+    assert len(read_for(Layout.from_dict(stored), "*.nc", {})) == 1
+    older = {key: stored[key] for key in ("geometry", "names", "input_names", "units")}
+    found = read_for(Layout.from_dict(older), "*.nc", {})
+    assert [each.name for each in found] == ["part_1", "part_2"]
 
 
 def test_a_file_for_each_variable_and_period():

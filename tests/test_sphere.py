@@ -76,7 +76,8 @@ def test_a_checkpoint_and_an_output_keep_the_sphere(globe):
 
 
 def test_a_model_that_was_trained_on_flat_degrees_keeps_them():
-    flat = Layout(Grid({"lat": LAT, "lon": LON}, ["lat", "lon"]), ("sst",))
+    # Release 0.2.0 took the two poles, whose values are alike, for one repeated point.
+    flat = Layout(Grid({"lat": LAT[:-1], "lon": LON}, ["lat", "lon"]), ("sst",))
     GLOBE.to_netcdf("d.nc")
     assert read_for(flat, "d.nc", {})[0].layout.geometry is flat.geometry
 

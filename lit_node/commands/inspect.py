@@ -52,7 +52,7 @@ def describe(trajectories: Sequence[Trajectory]) -> Iterator[str]:
     yield f"Trajectories: {len(trajectories)}, of {count} snapshots"
     start, end = min(t.times[0] for t in trajectories), max(t.times[-1] for t in trajectories)
     steps = np.concatenate([np.diff(each.times) for each in trajectories])
-    pace = ""
+    pace, show = "", layout.clock.show
     if len(steps):
         even = np.ptp(steps) < 1e-3 * steps.mean()
         pace = (
@@ -60,8 +60,9 @@ def describe(trajectories: Sequence[Trajectory]) -> Iterator[str]:
             if even
             else f", in steps of {steps.min():.6g} to {steps.max():.6g}"
         )
+        pace += f" {layout.clock.step}" if layout.clock.dated else ""
     source = f" (from {trajectories[0].time_source!r})" if trajectories[0].time_source else ""
-    yield f"T{layout.label('time')[1:]}{source}: {start:.8g} to {end:.8g}{pace}"
+    yield f"T{layout.label('time')[1:]}{source}: {show(start)} to {show(end)}{pace}"
     if layout.geometry.ndim:
         outside = float((~layout.geometry.mask).double().mean())
         yield f"Geometry: {layout.geometry.describe()}" + (
@@ -69,6 +70,8 @@ def describe(trajectories: Sequence[Trajectory]) -> Iterator[str]:
         )
     if layout.input_names:
         yield f"Known inputs: {', '.join(layout.input_names)}"
+    if layout.calendar:
+        yield f"Calendar: {layout.calendar}"
     yield from trajectories[0].notes
     try:
         splits = split_trajectories(trajectories)
@@ -82,5 +85,5 @@ def describe(trajectories: Sequence[Trajectory]) -> Iterator[str]:
     if len(splits.train) < len(trajectories):
         yield "Split by trajectory: {} train, {} validate, {} test".format(*map(len, parts))
     else:
-        spans = (f"{part[0].times[0]:.8g} to {part[0].times[-1]:.8g}" for part in parts)
+        spans = (f"{show(part[0].times[0])} to {show(part[0].times[-1])}" for part in parts)
         yield "Split in time: {} trains, {} validates, {} tests".format(*spans)

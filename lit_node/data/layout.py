@@ -28,6 +28,8 @@ class Layout:
     units: dict[str, str] = field(default_factory=dict)
     calendar: str | None = None
     given: tuple[str, ...] = ()
+    # Release 0.2.0 made each file a trajectory, and the splits of its runs rest on that.
+    joins_files: bool = True
 
     @property
     def clock(self) -> Clock:
@@ -94,4 +96,4 @@ class Layout:
         kind = SphericalGrid if "angles" in settings else kind
         geometry = kind(**settings)
         geometry.original = original and Original.from_dict(original)
-        return Layout(**{**stored, "geometry": geometry})
+        return Layout(**{"joins_files": False, **stored, "geometry": geometry})

@@ -128,7 +128,8 @@ def _find_periodic(
         values = np.moveaxis(pairs, index + 2, 0)
         repeated = name not in marked and repeats_end(values)
         if name in trained and len(axis) - len(trained[name]) in (0, 1):
-            repeated = name not in marked and len(axis) > len(trained[name])
+            alike = np.allclose(values[0], values[-1], rtol=1e-5, equal_nan=True)
+            repeated = alike and len(axis) > len(trained[name])
         if stated is not None:
             closed = name in stated
         elif name in marked:

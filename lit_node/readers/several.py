@@ -61,6 +61,8 @@ def read_each(files: list[Path], options: Options) -> list[Trajectory]:
         label = file.relative_to(folder).with_suffix("").as_posix()
         parts += [Part(each, label, each.name if len(found) > 1 else "") for each in found]
     name = folder.resolve().name
+    if options.expected and not options.expected.joins_files:
+        return merged([[joined([p], name)[0] for p in parts] for parts in kinds], name)
     return merged([joined(parts, name) for parts in kinds], name)
 
 
