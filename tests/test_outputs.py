@@ -179,3 +179,10 @@ def test_a_log_that_cannot_be_written_is_written_later(monkeypatch, capsys):
     logger.log_metrics({"loss": 0.5}, 1)
     logger.save()
     assert [row["loss"] for row in folder.metrics()] == [1, 0.5]
+
+
+def test_a_later_test_replaces_the_logged_scores_of_the_last():
+    logger = MetricsFile(RunFolder(Path("run")))
+    for case in ("first", "second"):
+        logger.log_metrics({"test/mean_error": 1.0, f"test/{case}/mean_error": 1.0}, 5)
+    assert list(logger.rows[5]) == ["step", "test/mean_error", "test/second/mean_error"]

@@ -166,6 +166,20 @@ def test_the_data_chooses_the_config(kind, capsys):
     assert printed[0]["nudging"]["policies"] == ["adaptive"]
 
 
+def test_a_bare_name_is_a_list_of_one(capsys):
+    Path("mine.yaml").write_text("data: {inputs: force}\nexplain: {positive: A}")
+    with pytest.raises(SystemExit):
+        command(
+            "fit --config vortex.yaml --config mine.yaml --data.simulator.test vertical",
+            "--data.variables a,b --data.axes t x --print_config",
+        )
+    config = yaml.safe_load(capsys.readouterr().out)
+    data = config["data"]
+    assert [data["inputs"], data["variables"], data["axes"]] == [["force"], ["a", "b"], ["t", "x"]]
+    assert data["simulator"]["init_args"]["test"] == ["vertical"]
+    assert config["explain"]["positive"] == ["A"]
+
+
 def test_a_first_fit_needs_only_a_file_and_stays_honest_as_it_grows(monkeypatch, capsys):
     reads, read = [], datamodule.read
     monkeypatch.setattr(datamodule, "read", lambda *a, **k: reads.append(a) or read(*a, **k))

@@ -1,6 +1,7 @@
 """The LightningCLI behind every command that takes a config."""
 
 import argparse
+import json
 import re
 import sys
 from collections import defaultdict
@@ -18,6 +19,7 @@ from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lit_node.callbacks import Baselines, DeimDiagnostics, NudgedRollout, PhasePortraits
 from lit_node.commands.process import quieten, tune_process
 from lit_node.explain.findings import ExplainSettings
+from lit_node.runs.config import read_yaml
 from lit_node.runs.vetting import SECTIONS
 from lit_node.support.errors import UserError, require
 from lit_node.training.datamodule import DataModule
@@ -107,7 +109,7 @@ class App(LightningCLI):
         sections = len(parser._action_groups)
         self._add_options(parser)
         # The help lists groups in order: first the loose options, then the command's own groups.
-        groups = parser._action_groups
+        groups: Any = parser._action_groups
         groups[2:] = groups[sections:] + groups[2:sections]
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
@@ -176,12 +178,28 @@ def parse_leniently(parser: LightningArgumentParser, options: list[str]) -> Any:
             raise
         # The message names the setting in pieces, one for each class that it is nested in.
         keys = re.findall(r'key "([\w.]+)"', str(error))
-        for number, option in enumerate(options):
-            flag, _, value = option.partition("=")
-            if keys and f".{flag[2:]}".endswith(f".{keys[-1]}") and not value.startswith("["):
-                listed = [*options[:number], f"{flag}=[{value}]", *options[number + 1 :]]
-                return parse_leniently(parser, listed)
-        raise
+        listed = [_with_list(each, keys[-1]) for each in options] if keys else options
+        if listed == options:
+            raise
+        return parse_leniently(parser, listed)
+
+
+def _with_list(option: str, key: str) -> str:
+    """The option, or the config that it gives, with any bare value of `key` made a list."""
+
+    def listed(path: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: listed(f"{path}.{name}", each) for name, each in value.items()}
+        bare = path.endswith(f".{key}") and isinstance(value, str | int | float)
+        return [value] if bare else value
+
+    flag, _, value = option.partition("=")
+    if flag == "--config":
+        config = json.loads(value) if value.startswith("{") else read_yaml(Path(value))
+        changed = listed("", config)
+        return option if changed == config else f"--config={json.dumps(changed, default=str)}"
+    bare = f".{flag[2:]}".endswith(f".{key}") and not value.startswith("[")
+    return f"{flag}=[{value}]" if bare else option
 
 
 def _shortened(message: str, command: str) -> str:

@@ -19,7 +19,7 @@ from lit_node.evaluation.scores import Norm
 from lit_node.readers import read
 from lit_node.readers.initial import read_for
 from lit_node.simulators import Simulator
-from lit_node.support.errors import UserError, require_at_least
+from lit_node.support.errors import UserError, require, require_at_least
 from lit_node.training.curriculum import intervals_above_noise
 from lit_node.training.segments import Segments
 
@@ -92,6 +92,11 @@ class DataModule(lightning.LightningDataModule):
             "missing": missing,
             "sheet": sheet,
         }
+        require(
+            not self.simulator or (val is None and test is None),
+            "--data.val and --data.test divide a file, and a built-in data set has its own split. "
+            "Write it to a file with `simulate`, and give that as --data.path.",
+        )
         self.split, self.from_start, self.val, self.test = split, from_start, val, test
         # The layout of a model that is already trained, in whose terms the file is read.
         self.expected: Layout | None = None

@@ -33,7 +33,12 @@ class MetricsFile(Logger):
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        self.rows.setdefault(step or 0, {"step": step or 0}).update(metrics)
+        row = self.rows.setdefault(step or 0, {"step": step or 0})
+        # An earlier test may have had other cases, whose scores must not stay beside these.
+        if "test/mean_error" in metrics:
+            for name in [name for name in row if name.startswith("test/")]:
+                del row[name]
+        row.update(metrics)
 
     @rank_zero_only
     def save(self) -> None:
