@@ -64,12 +64,12 @@ class Stepper:
             losses.append((state - truth).square().mean().sqrt())
         return torch.stack(losses).mean() / self.change
 
-    def train(self, seconds: float) -> float:
+    def train(self, seconds: float, shares: tuple[float, ...] = _LOOKS) -> float:
         """Adam on a cosine schedule. It gives the best validation error, which costs it no time."""
         optimizer, elapsed, looks = torch.optim.Adam(self.network.parameters()), 0.0, []
         # A library's set-up on its first call is not training.
         self._loss().backward()
-        for look in _LOOKS:
+        for look in shares:
             while (share := elapsed / seconds) < look:
                 started = time.perf_counter()
                 factor = min(1, 0.02 + share / _WARM_UP) * (1 + math.cos(math.pi * share)) / 2
@@ -110,7 +110,7 @@ def tuned_peer(kind: str, fit: Fit, trial: Trial) -> Predictor:
     seconds = fit.training_seconds
 
     def error_of(settings: Settings, allowed: float) -> float:
-        return Stepper(kind, settings, fit, seed=0).train(allowed)
+        return Stepper(kind, settings, fit, seed=0).train(allowed, _LOOKS[-1:])
 
     # The best size depends on the time, so a time that differs by a large factor is searched anew.
     name = f"{kind}_search_{trial.tuning:g}x{4 ** round(math.log(seconds, 4))}s.json"

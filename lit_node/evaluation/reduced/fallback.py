@@ -99,5 +99,8 @@ def _as_model(candidate: Candidate, projection: Projection, like: Model, step: f
     for name, value in values.items():
         buffer = network.get_buffer(name)
         buffer.copy_(torch.as_tensor(value, dtype=buffer.dtype))
-    model = Model(dynamics.eval(), layout, Solver("rk4", step), statistics, modes=like.modes)
+    solver = Solver(
+        "rk4", step, smooth_inputs=tuple(operators.smooth.tolist()) if operators else ()
+    )
+    model = Model(dynamics.eval(), layout, solver, statistics, modes=like.modes)
     return model.to(like.device)

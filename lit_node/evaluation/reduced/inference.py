@@ -35,13 +35,13 @@ _SMALLEST_FACTOR = math.exp(-4)
 class Operators:
     """`weights` (candidate, term, rank) give the rate from the `pairs` of [1, inputs, b].
 
-    Over an interval, an input has the value that it reaches at the share `lead` of it.
+    Over an interval, an input that is `smooth` takes the mean of its ends, and any other is held.
     """
 
     weights: np.ndarray
     pairs: np.ndarray
     scheme: Scheme
-    lead: float
+    smooth: np.ndarray
     interval: float
 
     @property
@@ -60,7 +60,9 @@ class Operators:
         known = np.ones((length - 1, len(starts), 1 + inputs[0].shape[1]))
         for case, (own, values) in enumerate(zip(times, inputs, strict=True)):
             intervals[: len(own) - 1, case, 0] = np.diff(own)
-            known[: len(own) - 1, case, 1:] = _over_intervals(values, self.lead)
+            known[: len(own) - 1, case, 1:] = (
+                values[:-1] + self.smooth * np.diff(values, axis=0) / 2
+            )
         discrete = self.scheme == "discrete"
         steps = intervals.max((1, 2)) / self.interval
         steps = steps.round() if discrete else np.ceil(0.99 * RK4_STEPS * steps)
@@ -86,10 +88,6 @@ class Operators:
                 if index % 16 == 0 and not np.isfinite(state).any():
                     break
         return [paths[: len(own), :, case].swapaxes(0, 1) for case, own in enumerate(times)]
-
-
-def _over_intervals(inputs: np.ndarray, lead: float) -> np.ndarray:
-    return inputs[:-1] + lead * np.diff(inputs, axis=0)
 
 
 def term_pairs(terms: Terms, inputs: int, rank: int) -> np.ndarray:
@@ -124,9 +122,11 @@ class Intervals:
             each[rows] for each in columns
         )
 
-    def infer(self, terms: Terms, rank: int, scheme: Scheme, lead: float = 0) -> Operators:
+    def infer(self, terms: Terms, rank: int, scheme: Scheme, smooth: np.ndarray) -> Operators:
         """One candidate for each penalty."""
-        known = np.c_[np.ones(len(self.steps)), self.before + lead * (self.after - self.before)]
+        known = np.c_[
+            np.ones(len(self.steps)), self.before + smooth * (self.after - self.before) / 2
+        ]
         pairs = term_pairs(terms, known.shape[1] - 1, rank)
 
         def at(states: np.ndarray) -> np.ndarray:
@@ -147,7 +147,7 @@ class Intervals:
         if scheme == "logarithm":
             linear = (pairs[0] == 0) & (pairs[1] >= known.shape[1])
             solutions = [each @ _logarithm_factor(each[linear]) for each in solutions]
-        return Operators(np.stack(solutions) / self.interval, pairs, scheme, lead, self.interval)
+        return Operators(np.stack(solutions) / self.interval, pairs, scheme, smooth, self.interval)
 
 
 def _logarithm_factor(change: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from lit_node.data.trajectory import Trajectory
 from lit_node.evaluation.reduced import references
 from lit_node.evaluation.reduced.inference import Intervals, Operators, Scheme, Terms, term_pairs
 from lit_node.evaluation.reduced.projection import Projection, Trial, inputs_of
+from lit_node.numerics.inputs import find_smooth
 from lit_node.numerics.reduced import InputMap, Reference
 
 _RANKS = (2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128)
@@ -90,15 +91,15 @@ class Search:
         constant = references.constant_inputs(series)
         terms: Terms = "quadratic" if quadratic else "bilinear" if constant.any() else "linear"
         anomalies = [s.coefficients - base.path(s.times, s.inputs) for s in series]
-        varying = any(np.ptp(each.inputs, axis=0).any() for each in series)
-        leads = (0, 0.5) if varying and not ode else (0,)
+        smooth = np.array(find_smooth([each.inputs for each in series]), dtype=bool)
+        holdings = [smooth, np.zeros_like(smooth)] if smooth.any() else [smooth]
         ranks = [
             rank
             for rank in sorted({min(each, modes) for each in _RANKS})
             if term_pairs(terms, len(constant), rank).shape[1] <= _MOST_TERMS
         ]
         found: list[Candidate] = []
-        for (name, inputs), lead in product(self.maps.items(), leads):
+        for (name, inputs), holding in product(self.maps.items(), holdings):
             own = replace(base, inputs=inputs)
             mapped = [
                 replace(each, coefficients=values, inputs=own.mapped(each.inputs))
@@ -108,7 +109,7 @@ class Search:
             for rank in ranks:
                 settings = base.settings | {"terms": terms, "modes": rank, "scheme": scheme}
                 settings |= {"inputs": name} if len(self.maps) > 1 else {}
-                operators = intervals.infer(terms, rank, scheme, lead)
+                operators = intervals.infer(terms, rank, scheme, holding)
                 fadings = FADINGS if ode else (*FADINGS, _AT_ONCE)
                 found.append(
                     self.scored(replace(own, settings=settings, operators=operators), fadings)
