@@ -134,6 +134,20 @@ def test_interpolation_is_exact_for_runs_that_are_quadratic_in_the_logarithm_of_
     np.testing.assert_allclose(rollout, test.states, atol=1e-3)
 
 
+def test_a_given_field_drives_dmd_as_an_input_does():
+    x, times = np.arange(12) * np.pi / 6, np.arange(100) / 2
+    source = np.random.default_rng(0).normal(size=(100, 2)) @ [np.sin(x), np.cos(2 * x)]
+    heat = np.zeros_like(source)
+    for row in range(99):
+        heat[row + 1] = source[row] + (heat[row] - source[row]) * np.exp(-0.5)
+    layout = replace(grid_layout(12, channels=2), given=("v",))
+    baselines, splits = tuned([Trajectory("rod", times, np.stack([heat, source], -1), layout)])
+    test = splits.test[0].trajectory
+    model = kept(baselines, splits).driven_by(test)
+    for states in baselines.predict("dmd", test), model.rollout(test.states[0], test.times):
+        np.testing.assert_allclose(states[..., 0], test.states[..., 0], atol=1e-3)
+
+
 def test_the_mean_is_the_best_there_is_for_noise():
     states = np.random.default_rng(0).normal(size=(200, 2))
     baselines, splits = tuned([table(np.arange(200.0), states)])
@@ -163,6 +177,8 @@ def test_only_a_bounded_part_of_long_data_is_read(monkeypatch):
 def test_a_lead_that_luck_or_round_off_explains_does_not_replace_the_network():
     assert Fallback(None, 0.2, {}, luck=1.1).beats(0.3)
     assert not Fallback(None, 0.2, {}, luck=2).beats(0.3)
+    assert Fallback(None, 0.001, {}, luck=1).beats(0.005)
+    assert not Fallback(None, 0.003, {}, luck=1).beats(0.005)
     assert not Fallback(None, 1e-7, {}, luck=1).beats(1e-4)
 
 

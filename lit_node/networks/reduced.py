@@ -31,11 +31,13 @@ class ReducedNetwork(Network):
         terms: Of the polynomial.
         knots: Of the reference's splines.
         splines: How many splines the reference blends.
+        forcings: POD coefficients of the fields that the data gives, which act as inputs.
     """
 
     centre: Tensor
     basis: Tensor
     weights: Tensor
+    forcing: Tensor
     rate_scale: Tensor
     pairs: Tensor
     operators: Tensor
@@ -44,12 +46,19 @@ class ReducedNetwork(Network):
     pull: Tensor
 
     def __init__(
-        self, modes: int = 1, rank: int = 0, terms: int = 0, knots: int = 2, splines: int = 1
+        self,
+        modes: int = 1,
+        rank: int = 0,
+        terms: int = 0,
+        knots: int = 2,
+        splines: int = 1,
+        forcings: int = 0,
     ) -> None:
         super().__init__()
         require_at_least(0, modes=modes, rank=rank, terms=terms, knots=knots, splines=splines)
+        require_at_least(0, forcings=forcings)
         self.modes, self.rank, self.terms = modes, rank, terms
-        self.intervals, self.splines = knots - 1, splines
+        self.intervals, self.splines, self.forcings = knots - 1, splines, forcings
 
     def size_for(self, profile: Profile) -> None:
         raise UserError(
@@ -58,11 +67,12 @@ class ReducedNetwork(Network):
         )
 
     def build(self, layout: Layout) -> None:
-        inputs, splines = len(layout.input_names), self.splines
+        inputs, splines = len(layout.input_names) + self.forcings, self.splines
         large = {
             "centre": (layout.dof,),
             "basis": (self.modes, layout.dof),
             "weights": (layout.dof,),
+            "forcing": (self.forcings, layout.dof),
             "rate_scale": (layout.channels,),
             "cubics": (self.intervals, 4, splines, self.modes),
         }
@@ -80,10 +90,11 @@ class ReducedNetwork(Network):
         self.register_buffer("pairs", torch.zeros(2, self.terms, dtype=torch.long))
 
     def forward(self, state: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
-        known = self.operators.new_zeros(len(state), 0) if inputs is None else inputs.double()
+        fluctuation = state.flatten(1) - self.centre
+        known = (fluctuation @ self.forcing.T).double()
+        known = known if inputs is None else torch.cat([inputs.double(), known], 1)
         known = InputMap(*map(self.get_buffer, InputMap._fields)).apply(known)
         path, slope = Reference(*map(self.get_buffer, Reference._fields)).at(time.double(), known)
-        fluctuation = state.flatten(1) - self.centre
         anomaly = (fluctuation * self.weights) @ self.basis[: self.rank].T - path[:, : self.rank]
         size = anomaly.square().sum(1, keepdim=True).clamp(min=self.radius**2).sqrt()
         inside = anomaly * (self.radius / size)
@@ -92,4 +103,5 @@ class ReducedNetwork(Network):
         # All of the state fades in the last line, so what must not is given back here.
         own = nn.functional.pad(own + self.fading * anomaly, (0, self.modes - self.rank))
         modal = (own + slope + self.fading * path).to(state.dtype)
-        return (modal @ self.basis - self.fading * fluctuation).view_as(state) / self.rate_scale
+        faded = self.fading * fluctuation * (self.weights > 0)
+        return (modal @ self.basis - faded).view_as(state) / self.rate_scale

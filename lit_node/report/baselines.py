@@ -26,7 +26,7 @@ def kept_sentence(kept: Mapping[str, Any]) -> str:
     )
     if kept["model"] == "reduced":
         return f"{tried} The run keeps the reduced model; the network is checkpoints/network.ckpt."
-    narrow = ", since so small a lead may be luck" * (reduced < network)
+    narrow = ", since so small a lead is no reason to give it up" * (reduced < network)
     return f"{tried} The run keeps the network{narrow}."
 
 

@@ -1,7 +1,7 @@
 """The classical predictions that a network must beat, each tuned on the validation data."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
@@ -10,9 +10,10 @@ import torch
 
 from lit_node.data.statistics import Statistics
 from lit_node.data.trajectory import Case, Trajectory
+from lit_node.evaluation.reduced.forecast import Forecasts
 from lit_node.evaluation.reduced.inference import Scheme
 from lit_node.evaluation.reduced.projection import Projection
-from lit_node.evaluation.reduced.search import FADINGS, Candidate, Forecast, Search, best
+from lit_node.evaluation.reduced.search import FADINGS, Search, best
 from lit_node.evaluation.scores import ErrorCurve, ErrorMeter, Norm
 
 # Scoring forms whole states, so over all cases it looks at no more values and times than these.
@@ -54,31 +55,29 @@ class TunedBaselines:
 
     def predict(self, name: str, trajectory: Trajectory) -> np.ndarray:
         """The states at the trajectory's times. Of its own states, only the first is read."""
-        forecast = Forecast(self.candidates[name], self.projection, [trajectory])
-        return np.concatenate(list(forecast.states(0, np.arange(len(trajectory)))))
+        forecasts, candidate = Forecasts(self.projection, [trajectory]), self.candidates[name]
+        (anomaly,), rows = forecasts.anomalies(candidate), np.arange(len(trajectory))
+        return np.concatenate(list(forecasts.states(candidate, 0, anomaly, rows)))
 
-    def curves(
-        self, cases: Sequence[Case], candidates: Mapping[str, Candidate] | None = None
-    ) -> list[dict[str, ErrorCurve]]:
+    def curves(self, cases: Sequence[Case]) -> list[dict[str, ErrorCurve]]:
         """For each case, each baseline's error. Large data is scored at evenly spread times."""
-        layout, trajectories = self.projection.layout, [case.trajectory for case in cases]
-        forecasts = {
-            name: Forecast(candidate, self.projection, trajectories)
-            for name, candidate in (candidates or self.candidates).items()
-        }
+        layout, candidates = self.projection.layout, self.candidates
+        forecasts = Forecasts(self.projection, [case.trajectory for case in cases])
+        anomalies = {name: forecasts.anomalies(each) for name, each in candidates.items()}
         allowed = min(_SCORED_TIMES, _SCORED_VALUES // layout.dof) // max(1, len(cases))
         found = []
         for number, case in enumerate(cases):
             rows = np.r_[0, _middles(case, max(_FEWEST_TIMES, allowed))]
-            meter = ErrorMeter(self.norm, layout, self._mean_field, (len(rows), len(forecasts)))
-            streams = [
-                chain.from_iterable(map(torch.from_numpy, each.states(number, rows)))
-                for each in forecasts.values()
-            ]
+            meter = ErrorMeter(self.norm, layout, self._mean_field, (len(rows), len(candidates)))
+            blocks = (
+                forecasts.states(c, number, anomalies[n][number], rows)
+                for n, c in candidates.items()
+            )
+            streams = [chain.from_iterable(map(torch.from_numpy, each)) for each in blocks]
             for index, (row, *states) in enumerate(zip(rows.tolist(), *streams, strict=True)):
                 meter.update(index, states, torch.tensor(case.trajectory.states[row]))
             curves = meter.curves(case.trajectory.times[rows], 1)
-            found.append(dict(zip(forecasts, curves, strict=True)))
+            found.append(dict(zip(candidates, curves, strict=True)))
         return found
 
 

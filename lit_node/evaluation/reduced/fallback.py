@@ -26,9 +26,9 @@ _REACH = 3
 # Over times that span decades, steps as short as the usual interval would take hours. So the mean
 # interval takes at most this many.
 _MOST_STEPS = 8
-# A lead of under a thousandth of the fluctuation is not worth the network, which may also serve
-# states that lie outside the training data's modes.
-_TIE = 1e-3
+# A network may serve states outside the training data's modes, and a reduced model cannot. So that
+# must lead by a hundredth of the fluctuation, or by a thousandth if it has a third of the error.
+_LEAD, _TIE, _FAR_BETTER = 1e-2, 1e-3, 3
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,8 @@ class Fallback:
     luck: float
 
     def beats(self, error: float) -> bool:
-        return self.error * self.luck + _TIE < error
+        own = self.error * self.luck
+        return min(own + _LEAD, _FAR_BETTER * own + _TIE) < error
 
 
 def reduced_model(baselines: TunedBaselines, like: Model, val: Sequence[Case]) -> Fallback:
@@ -63,9 +64,15 @@ def _simplest_of_the_best(search: Search) -> Candidate:
     bases = [each for each in (search.mean, search.cycle) if each]
     paths = filter(None, [*bases, search.interpolation])
     kept = min(map(search.relaxation, paths), key=lambda each: each.error)
+    # A path in time ignores the inputs, so where they vary, any better dynamics replace it.
+    driven = any(np.ptp(each.inputs, axis=0).any() for each in search.projection.series)
     for quadratic in False, True:
-        found = (search.dynamics(b, quadratic, s, ode=True) for b in bases for s in _SCHEMES)
-        if (rival := best(filter(None, found))) and search.clearly_beats(rival, kept):
+        found = [search.dynamics(b, quadratic, s, ode=True) for b in bases for s in _SCHEMES]
+        # An all but exact ODE that needs no clock also holds for other starts.
+        if (free := best(filter(None, found[: len(_SCHEMES)]))) and free.error < _TIE:
+            return free
+        rival, plain = best(filter(None, found)), driven and not kept.operators
+        if rival and (search.clearly_beats(rival, kept) or (plain and rival.error < kept.error)):
             kept = rival
     return kept
 
@@ -75,7 +82,9 @@ def _as_model(candidate: Candidate, projection: Projection, like: Model, step: f
     reference, operators, rank = candidate.reference, candidate.operators, candidate.rank
     modes = projection.modes if reference.cubics.any() else rank
     terms = operators.pairs.shape[1] if operators else 0
-    network = ReducedNetwork(modes, rank, terms, len(reference.knots), len(reference.centres))
+    network = ReducedNetwork(
+        modes, rank, terms, len(reference.knots), len(reference.centres), len(projection.forcing)
+    )
     network.build(layout)
     dynamics = NeuralDynamics(network, statistics)
     if statistics.rate_scale.dtype == torch.float64:
@@ -89,6 +98,7 @@ def _as_model(candidate: Candidate, projection: Projection, like: Model, step: f
         "centre": dynamics.encode(statistics.mean_field).flatten(),
         "basis": projection.basis[:modes] / scale,
         "weights": projection.weights * scale**2,
+        "forcing": projection.forcing * scale,
         "rate_scale": statistics.rate_scale,
         "fading": min(candidate.fading, 1 / step),
         "radius": max(_REACH * largest, 1e-30),
@@ -99,8 +109,7 @@ def _as_model(candidate: Candidate, projection: Projection, like: Model, step: f
     for name, value in values.items():
         buffer = network.get_buffer(name)
         buffer.copy_(torch.as_tensor(value, dtype=buffer.dtype))
-    solver = Solver(
-        "rk4", step, smooth_inputs=tuple(operators.smooth.tolist()) if operators else ()
-    )
+    smooth = operators.smooth[: len(layout.input_names)].tolist() if operators else []
+    solver = Solver("rk4", step, smooth_inputs=tuple(smooth))
     model = Model(dynamics.eval(), layout, solver, statistics, modes=like.modes)
     return model.to(like.device)

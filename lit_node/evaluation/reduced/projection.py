@@ -1,6 +1,6 @@
 """The training and validation data as POD coefficients, at a cost that their size cannot raise."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -14,7 +14,9 @@ from lit_node.numerics.pod import pod
 T = TypeVar("T")
 # What is read, as (values, most snapshots, fewest snapshots). Each limit costs about a second.
 _FOR_BASIS, _FOR_TRAINING, _FOR_TUNING = (2**24, 768, 4), (2**26, 16384, 8), (2**24, 800, 3)
-_MODES = 128
+_MODES, _GIVEN_MODES = 128, 8
+# A channel that varies by less than this share of its own size is constant.
+_ROUND_OFF = 1e-12
 # Of a long trajectory, stretches of this many snapshots are read: enough for a spline through them.
 _STRETCH = 8
 # Tuning rolls out every candidate, so it takes a few cases and a limited number of intervals.
@@ -55,7 +57,9 @@ class Projection:
     """POD of the fluctuation about the training mean.
 
     The inner product weighs points by their cells' sizes, and channels by their own fluctuation,
-    as the error that `fit` reports does. `basis` (mode, dof) is in the data's units.
+    as the error that `fit` reports does. `basis` (mode, dof) is in the data's units. Fields that
+    the data gives are not predicted: their own leading POD coefficients, which the rows of
+    `forcing` measure, count as further inputs.
     """
 
     def __init__(
@@ -65,7 +69,8 @@ class Projection:
         self.centre = statistics.mean_field.cpu().double().numpy().ravel()
         self.interval = float(statistics.interval)
         self._inside = layout.geometry.usable(layout.channels).numpy()
-        self._find_basis(train)
+        evolving = statistics.evolving.reshape(-1, layout.channels).any(0).cpu().numpy()
+        self._find_bases(self._sample(train), evolving)
 
         allowed = self._allowed(_FOR_TRAINING)
         whole = allowed * len(train) // sum(map(len, train))
@@ -84,30 +89,39 @@ class Projection:
         values, most, fewest = limits
         return max(fewest, min(most, values // self.layout.dof))
 
-    def _find_basis(self, train: Sequence[Trajectory]) -> None:
+    def _sample(self, train: Sequence[Trajectory]) -> np.ndarray:
         ends = np.cumsum([len(each) for each in train])
         count = min(ends[-1], self._allowed(_FOR_BASIS))
         # At random, since an even stride could meet a cycle at one phase every time.
         picks = np.sort(np.random.default_rng(0).choice(ends[-1], count, replace=False))
         parts = zip(train, ends, np.split(picks, np.searchsorted(picks, ends[:-1])), strict=True)
-        sample = np.concatenate(
+        return np.concatenate(
             [self._read(each, rows - end + len(each))[0] for each, end, rows in parts if len(rows)]
         )
+
+    def _find_bases(self, sample: np.ndarray, evolving: np.ndarray) -> None:
         geometry, channels = self.layout.geometry, self.layout.channels
         cells = (geometry.weights * geometry.mask).numpy() / geometry.volume
-        variances = cells @ np.einsum("sd,sd->d", sample, sample).reshape(-1, channels) / count
-        round_off = 1e-24 * cells @ self.centre.reshape(-1, channels) ** 2
-        self.weights = np.outer(
-            cells, 1 / np.where(variances > round_off, variances, np.inf)
-        ).ravel()
-        roots = np.sqrt(self.weights)
-        found = pod(torch.from_numpy(sample * roots))
-        modes = found.basis[:, :_MODES].T.numpy()
-        self.basis = np.ascontiguousarray(modes / np.where(roots > 0, roots, np.inf))
-        self._analysis = (modes * roots).T
-        energies = found.singular_values.numpy() ** 2
+        variances = cells @ np.square(sample).mean(0).reshape(-1, channels)
+        varies = variances > _ROUND_OFF**2 * cells @ self.centre.reshape(-1, channels) ** 2
+        given = np.isin(self.layout.names, list(self.layout.given))
+
+        def modes_of(chosen: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            weights = np.outer(cells, 1 / np.where(chosen & varies, variances, np.inf)).ravel()
+            roots = np.sqrt(weights)
+            if not roots.any():
+                return weights, np.zeros((0, len(roots))), np.zeros(0)
+            found = pod(torch.from_numpy(sample * roots))
+            basis = found.basis[:, :most].T.numpy() / np.where(roots > 0, roots, np.inf)
+            return weights, np.ascontiguousarray(basis), found.singular_values.numpy() ** 2
+
+        self.weights, self.basis, energies = modes_of(evolving & ~given, _MODES)
+        self._analysis = (self.basis * self.weights).T
         # The participation ratio: about how many independent numbers a snapshot holds.
         self.dimension = float(energies.sum() ** 2 / max((energies**2).sum(), 1e-300))
+        weights, basis, _ = modes_of(given, _GIVEN_MODES)
+        self.forcing = basis * weights
+        self.inputs = len(self.layout.input_names) + len(self.forcing)
 
     def _read(self, trajectory: Trajectory, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The fluctuations at these rows with their gaps filled, and which rows had none."""
@@ -120,26 +134,32 @@ class Projection:
             values[:, columns] = bridged(trajectory.times[rows], values[:, columns])
         return values, ~missing.any(1)
 
+    def _read_in_parts(
+        self, trajectory: Trajectory, rows: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        parts = np.array_split(rows, 1 + len(rows) // self._allowed(_FOR_TUNING))
+        return (self._read(trajectory, part) for part in parts)
+
     def _series(self, trajectory: Trajectory, count: int) -> Series:
         rows = np.arange(len(trajectory))
         if count < len(trajectory):
             stretches = np.split(rows, rows[_STRETCH::_STRETCH])
             rows = np.concatenate(evenly(stretches, max(1, count // _STRETCH)))
-        parts = np.array_split(rows, min(len(rows), 1 + len(rows) // self._allowed(_FOR_TUNING)))
-        read = (self._read(trajectory, part) for part in parts)
+        read = self._read_in_parts(trajectory, rows)
         coefficients, complete = zip(*((self.project(v), c) for v, c in read), strict=True)
         return Series(
             trajectory.times[rows],
             np.concatenate(coefficients),
-            inputs_of(trajectory)[rows],
+            self.inputs_of(trajectory, rows),
             np.diff(rows) == 1,
             np.concatenate(complete),
         )
 
     def _trial(self, case: Case, count: int) -> Trial:
         stop = min(len(case.trajectory), case.scored_from + min(_TUNED_INTERVALS, 8 * count))
-        trajectory = case.trajectory.between(0, stop)
-        rows = np.r_[0, evenly(range(case.scored_from, stop), count)]
+        start = max(0, case.scored_from - _TUNED_INTERVALS)
+        trajectory = case.trajectory.between(start, stop)
+        rows = np.r_[0, evenly(range(case.scored_from - start, stop - start), count)]
         values = self._read(trajectory, rows)[0]
         # A forecast cannot fill its start from later snapshots.
         values[0] = self.start_of(trajectory)
@@ -147,7 +167,9 @@ class Projection:
         values -= coefficients @ self.basis
         rest = np.einsum("sd,sd,d->s", values, values, self.weights)
         overlap = values @ (values[0] * self.weights)
-        return Trial(trajectory.times, inputs_of(trajectory), rows, coefficients, rest, overlap)
+        return Trial(
+            trajectory.times, self.inputs_of(trajectory), rows, coefficients, rest, overlap
+        )
 
     def training_trials(self) -> list[Trial]:
         """Stretches of the training data, as long as the validation trials, from many starts."""
@@ -169,10 +191,16 @@ class Projection:
     def project(self, fluctuations: np.ndarray) -> np.ndarray:
         return fluctuations @ self._analysis
 
-
-def inputs_of(trajectory: Trajectory) -> np.ndarray:
-    inputs = trajectory.inputs
-    return np.zeros((len(trajectory), 0)) if inputs is None else inputs.astype(np.float64)
+    def inputs_of(self, trajectory: Trajectory, rows: np.ndarray | None = None) -> np.ndarray:
+        """The known inputs, and then the coefficients of the given fields."""
+        rows = np.arange(len(trajectory)) if rows is None else rows
+        columns = [
+            np.zeros((len(rows), 0)) if trajectory.inputs is None else trajectory.inputs[rows]
+        ]
+        if len(self.forcing):
+            read = self._read_in_parts(trajectory, rows)
+            columns.append(np.concatenate([values @ self.forcing.T for values, _ in read]))
+        return np.concatenate(columns, 1, dtype=np.float64)
 
 
 def evenly(items: Sequence[T], count: int) -> list[T]:

@@ -33,8 +33,9 @@ _SPLINE_VALUES, _FEWEST_KNOTS, _RUNS = 2**21, 64, 256
 
 def constant_inputs(series: Sequence[Series]) -> np.ndarray:
     """Which inputs keep one value within each run, and differ between the runs."""
-    steady = np.all([np.ptp(each.inputs, axis=0) == 0 for each in series], 0)
-    return steady & (np.ptp([each.inputs[0] for each in series], axis=0) > 0)
+    within = np.max([np.ptp(each.inputs, axis=0) for each in series], 0)
+    # A static field's coefficients may differ by round-off.
+    return within < 1e-9 * np.ptp([each.inputs[0] for each in series], axis=0)
 
 
 def input_maps(series: Sequence[Series]) -> dict[str, InputMap]:
@@ -68,7 +69,7 @@ def _through(knots: np.ndarray, values: np.ndarray, inputs: int, period: float =
 
 
 def mean(projection: Projection) -> Reference:
-    inputs = len(projection.layout.input_names)
+    inputs = projection.inputs
     return _through(np.arange(2.0), np.zeros((2, 1, projection.modes)), inputs)
 
 
@@ -76,7 +77,7 @@ def cycles(projection: Projection) -> Iterator[tuple[Reference, dict[str, float]
     """Fourier series in time, by least squares, for each likely period and number of harmonics."""
     times = np.concatenate([each.times for each in projection.series])
     values = np.concatenate([each.coefficients for each in projection.series])
-    origin, inputs = times.min(), len(projection.layout.input_names)
+    origin, inputs = times.min(), projection.inputs
     times = times - origin
 
     def allowed(frequency: float) -> list[int]:
@@ -184,7 +185,7 @@ def interpolations(
         make_interp_spline(run.times, run.coefficients, 1)(knots.clip(*run.times[[0, -1]]))
         for run in runs
     ]
-    average = _through(knots, np.stack(paths, 1), len(projection.layout.input_names))
+    average = _through(knots, np.stack(paths, 1), projection.inputs)
     yield average, maps["plain"], {"spline": "none"}
     used, size = torch.from_numpy(constant_inputs(runs)).double(), len(runs)
     if not used.any():

@@ -1,19 +1,18 @@
 """Tuning reduced models on the validation data."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import groupby, product
+from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
 
-from lit_node.data.trajectory import Trajectory
 from lit_node.evaluation.reduced import references
 from lit_node.evaluation.reduced.inference import Intervals, Operators, Scheme, Terms, term_pairs
-from lit_node.evaluation.reduced.projection import Projection, Trial, inputs_of
+from lit_node.evaluation.reduced.projection import Projection, Trial
 from lit_node.numerics.inputs import find_smooth
 from lit_node.numerics.reduced import InputMap, Reference
 
@@ -92,11 +91,13 @@ class Search:
         terms: Terms = "quadratic" if quadratic else "bilinear" if constant.any() else "linear"
         anomalies = [s.coefficients - base.path(s.times, s.inputs) for s in series]
         smooth = np.array(find_smooth([each.inputs for each in series]), dtype=bool)
+        if ode:  # a solver holds a given field over each interval
+            smooth[len(self.projection.layout.input_names) :] = False
         holdings = [smooth, np.zeros_like(smooth)] if smooth.any() else [smooth]
         ranks = [
             rank
             for rank in sorted({min(each, modes) for each in _RANKS})
-            if term_pairs(terms, len(constant), rank).shape[1] <= _MOST_TERMS
+            if rank and term_pairs(terms, len(constant), rank).shape[1] <= _MOST_TERMS
         ]
         found: list[Candidate] = []
         for (name, inputs), holding in product(self.maps.items(), holdings):
@@ -174,49 +175,3 @@ class Search:
             operators = replace(operators, weights=operators.weights[which, None])
         error = float(errors[which, rate])
         return replace(candidate, operators=operators, fading=float(rates[rate]), error=error)
-
-
-class Forecast:
-    """A candidate's forecasts of some trajectories, from their first states and their inputs."""
-
-    def __init__(
-        self, candidate: Candidate, projection: Projection, trajectories: Sequence[Trajectory]
-    ) -> None:
-        self.candidate, self.projection, self.trajectories = candidate, projection, trajectories
-        self._anomalies = {}
-        if candidate.operators:
-            # A batch is as long as its longest member, so like goes with like.
-            order = sorted(range(len(trajectories)), key=lambda number: len(trajectories[number]))
-            for _, group in groupby(order, lambda number: len(trajectories[number]).bit_length()):
-                numbers = list(group)
-                batch = [trajectories[number] for number in numbers]
-                starts = [projection.project(self._start(each))[: candidate.rank] for each in batch]
-                inputs = [candidate.mapped(inputs_of(each)) for each in batch]
-                paths = candidate.operators.rollouts(starts, [each.times for each in batch], inputs)
-                self._anomalies |= dict(zip(numbers, paths, strict=True))
-
-    def _start(self, trajectory: Trajectory) -> np.ndarray:
-        """The first state's difference from the reference."""
-        path = self.candidate.path(trajectory.times[:1], inputs_of(trajectory))
-        return self.projection.start_of(trajectory) - path[0] @ self.projection.basis
-
-    def states(self, number: int, rows: np.ndarray) -> Iterator[np.ndarray]:
-        """Blocks of the states at these rows of one of the trajectories."""
-        candidate, projection, trajectory = (
-            self.candidate,
-            self.projection,
-            self.trajectories[number],
-        )
-        rank, rest = candidate.rank, self._start(trajectory)
-        coefficients = candidate.path(trajectory.times[rows], inputs_of(trajectory))
-        if rank:
-            coefficients[:, :rank] += self._anomalies[number][0, rows]
-            rest -= projection.project(rest)[:rank] @ projection.basis[:rank]
-        left = np.exp(-candidate.fading * (trajectory.times[rows] - trajectory.times[0]))
-        # Modes that the forecast never uses cost nothing.
-        used = slice(None if candidate.reference.cubics.any() else rank)
-        for block in trajectory.between(0, len(rows)).blocks():
-            with np.errstate(all="ignore"):
-                states = coefficients[block, used] @ projection.basis[used]
-                states += projection.centre + left[block, None] * rest
-            yield states.reshape(-1, *projection.layout.shape)
