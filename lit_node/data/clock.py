@@ -156,8 +156,9 @@ class Clock:
         assert match
         *day, hour, minute, second, sign, zone_hours, zone_minutes = match.groups("0")
         calendar = (self.calendar or "standard").lower()
+        parts: Any = map(int, (*day, hour, minute))
         try:
-            date = cftime.datetime(*map(int, day), int(hour), int(minute), calendar=calendar)
+            date = cftime.datetime(*parts, calendar=calendar)  # type: ignore[misc]
         except ValueError as error:
             raise UserError(
                 f"{source} has the date {text}, which the calendar {calendar!r} lacks. Check both."

@@ -134,7 +134,7 @@ def _converted(
 
 def _turned(order: list[int], flips: list[int], then: Change, values: np.ndarray) -> np.ndarray:
     values = values.transpose(0, *(axis + 1 for axis in order), -1)
-    return then(np.flip(values, [axis + 1 for axis in flips]))
+    return then(np.flip(values, tuple(axis + 1 for axis in flips)))
 
 
 def _matched_space(
@@ -142,7 +142,8 @@ def _matched_space(
 ) -> tuple[Geometry, list[int], list[int]]:
     """The target's geometry if the points are its own; the order of the axes; those to reverse."""
     own, wanted = given.geometry, target.geometry
-    order, flips = list(range(len(own.shape))), []
+    order = list(range(len(own.shape)))
+    flips: list[int] = []
     if own is wanted or not own.ndim or set(own.axis_names) != set(wanted.axis_names):
         return own, order, flips
     lines = [

@@ -57,7 +57,7 @@ def error_curves(evaluation: Evaluation) -> Figure:
     draw_errors(axes, evaluation.curves)
     mark_training_end(axes, evaluation.case.training_end)
     axes.set(
-        xlabel=plain(evaluation.model.layout.label("time")),
+        xlabel=plain(evaluation.case.trajectory.layout.label("time")),
         ylabel=NORM_LABELS[evaluation.norm],
         title=case_title(evaluation),
     )

@@ -26,7 +26,8 @@ def read_file(path: Path, options: Options) -> list[Trajectory]:
                 return gridded.trajectories_in(open_netcdf(path), path, options)
             arrays, attrs = hdf5_arrays(file, path), attributes(file)
             dataset = hdf5.self_described(file, arrays, path)
-            arrays |= hdf5.numbers_in_groups(file) if dataset is None else {}
+            if dataset is None:
+                arrays = {**arrays, **hdf5.numbers_in_groups(file)}
         if dataset is not None:
             return gridded.trajectories_in(dataset.assign_attrs(attrs), path, options)
     else:

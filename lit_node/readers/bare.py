@@ -9,8 +9,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from lit_node.data.geometry import Grid
-from lit_node.readers.dimensions import SPACE_NAME
+from lit_node.readers.axis_order import (
+    LARGEST_COORDINATE,
+    SPACE,
+    along_one_axis,
+    find_coordinates,
+    is_axis,
+    match_axes,
+    unambiguous,
+)
 from lit_node.readers.drafts import COUNTED
 from lit_node.readers.notes import left_out, note
 from lit_node.readers.options import Options
@@ -20,10 +27,7 @@ from lit_node.readers.stores import values, variable
 from lit_node.readers.time_axis import TIME_NAME
 from lit_node.support.errors import require
 
-_SPACE = ("x", "y", "z")
-_USUAL = ("t", *_SPACE, "trajectory", "channel")
-_MOST_CHANNELS = 8  # a longer axis that nothing explains is as likely space or trajectories
-_LARGEST_COORDINATE = 2**25
+_USUAL = ("t", *SPACE, "trajectory", "channel")
 
 
 def labelled(
@@ -40,15 +44,17 @@ def labelled(
     time = _find_time(arrays, options, path)
     keys = _find_states(arrays, time, options, path)
     shape = arrays[keys[0]].shape
-    lines, spread = _coordinates({k: a for k, a in arrays.items() if k not in keys}, time, shape)
+    lines, spread = find_coordinates(
+        {k: a for k, a in arrays.items() if k not in keys}, time, shape
+    )
     known = {key: len(line) for key, line in lines.items()} | ({"node": nodes} if nodes else {})
     clocks = values(arrays[time]).real.squeeze() if time and time not in lines else None
     if time and clocks is not None and clocks.ndim:
         known[time] = clocks.shape[-1]
     snapshot = time not in known and bool(time or options.one_of_several or options.expected)
-    dims = options.axes or _match_axes(shape, known, spread, None if snapshot else time, snapshot)
+    dims = options.axes or match_axes(shape, known, spread, None if snapshot else time, snapshot)
     if not options.axes and dims:
-        dims = _unambiguous(dims, shape, lines, spread, options, ordered, keys[0], path)
+        dims = unambiguous(dims, shape, lines, spread, options, ordered, keys[0], path)
     if snapshot and dims and len(dims) == len(shape) + 1:
         dims = [dim for dim in dims if not TIME_NAME.fullmatch(dim)]
     require(
@@ -105,11 +111,11 @@ def _find_time(arrays: Mapping[str, Any], options: Options, path: Path) -> str |
     )
     # T is the time only if nothing else is, and if it rises as a time does.
     for key in sorted(filter(TIME_NAME.fullmatch, arrays), key=lambda key: key[0] == "T"):
-        if math.prod(arrays[key].shape) <= _LARGEST_COORDINATE:
+        if math.prod(arrays[key].shape) <= LARGEST_COORDINATE:
             times = values(arrays[key]).real.squeeze()
             rising = times.ndim == 2 and (np.diff(times) > 0).all()
-            along = _along_one_axis(times)
-            if key[0] != "T" or rising or (along and _is_axis(along[1])):
+            along = along_one_axis(times)
+            if key[0] != "T" or rising or (along and is_axis(along[1])):
                 return key
     return None
 
@@ -120,7 +126,7 @@ def _find_states(
     """The arrays that `variables` names, or else the largest, less coordinates and inputs."""
     others = {k: a for k, a in arrays.items() if k != time and k not in (options.inputs or ())}
     require(others, f"{path} holds only times. Save the states too.")
-    fields = {k: a for k, a in others.items() if k.lower() not in _SPACE}
+    fields = {k: a for k, a in others.items() if k.lower() not in SPACE}
     largest = max(others.values(), key=lambda array: math.prod(array.shape)).shape
     keys = [key for key, array in others.items() if array.shape == largest]
     # Beside a field, x and y of its shape come from meshgrid. In a table they are states.
@@ -138,121 +144,7 @@ def _find_states(
 
 
 def _is_steady(array: Any) -> bool:
-    return math.prod(array.shape) <= _LARGEST_COORDINATE and bool(_along_one_axis(values(array)))
-
-
-def _along_one_axis(array: np.ndarray) -> tuple[int, np.ndarray] | None:
-    """The axis and the values of a vector, however `meshgrid` or MATLAB has spread it."""
-    varying = (
-        [axis for axis in range(array.ndim) if np.ptp(array.real, axis=axis).any()]
-        if array.size
-        else []
-    )
-    if len(varying) != 1:
-        return None
-    return varying[0], np.moveaxis(array.real, varying[0], -1)[(0,) * (array.ndim - 1)]
-
-
-def _is_axis(line: np.ndarray) -> bool:
-    return bool((line[1:] > line[:-1]).all() or (line[1:] < line[:-1]).all())
-
-
-def _coordinates(
-    arrays: Mapping[str, Any], time: str | None, shape: tuple[int, ...]
-) -> tuple[dict[str, np.ndarray], dict[str, int]]:
-    """The coordinates by name, and the axis of the states of each that `meshgrid` has placed."""
-    lines, spread = {}, {}
-    named = [key for key in arrays if key == time or SPACE_NAME.fullmatch(key)]
-    for key, array in arrays.items():
-        size = math.prod(array.shape)
-        vector = size in array.shape
-        if size > _LARGEST_COORDINATE or not (key in named or vector) or array.dtype.kind == "b":
-            continue
-        along = _along_one_axis(values(array))
-        starts = [i for i in range(len(shape)) if shape[i : i + len(array.shape)] == array.shape]
-        if along and (key == time or _is_axis(along[1])):
-            lines[key] = along[1]
-            if starts and not vector:
-                spread[key] = starts[-1] + along[0]
-        elif key.lower() in _SPACE and starts and not vector:
-            # A curvilinear grid: its axes have no coordinates of their own.
-            spread |= {"ijk"[i]: starts[-1] + i for i in range(min(3, len(array.shape)))}
-    # Beside axes named x or y, another rising vector is a parameter or a counter.
-    if set(named) & set(lines) - {time}:
-        lines = {key: line for key, line in lines.items() if key in named}
-    return lines, spread
-
-
-def _match_axes(
-    shape: tuple[int, ...],
-    known: dict[str, int],
-    spread: dict[str, int],
-    time: str | None,
-    snapshot: bool,
-) -> list[str] | None:
-    """By the coordinates' lengths, or None if that leaves a doubt."""
-    if time is None and not snapshot:
-        return None
-    space = sorted(key for key in known if key != time and key not in spread)
-    dims: list[str | None] = [None] * len(shape)
-    for key, axis in spread.items():
-        dims[axis] = key
-    if time and time not in spread:
-        lengths = tuple(known[key] for key in space)
-        # PDEBench: trajectory, time, space in order, and perhaps components.
-        if space and shape[2 : 2 + len(space)] == lengths and known[time] - shape[1] in (0, 1):
-            dims[:2] = ["trajectory", time]
-        elif not space and len(shape) == 5 and (shape[1], shape[4]) == (known[time], 2):
-            return ["trajectory", time, "x", "y", "channel"]
-        elif not space and len(shape) == 4 and shape[3] == known[time] and shape[1] == shape[2]:
-            return None if shape[1] == shape[3] else ["trajectory", "x", "y", time]  # FNO
-        else:
-            free = [i for i, size in enumerate(shape) if size == known[time] and not dims[i]]
-            if len(free) != 1:
-                return None
-            dims[free[0]] = time
-    for key in space:
-        if free := [i for i, size in enumerate(shape) if size == known[key] and not dims[i]]:
-            dims[free[0]] = key
-    for axis, size in enumerate(shape):
-        dims[axis] = dims[axis] or (f"single{axis}" if size == 1 else None)
-    placed = any(dim in (*space, *spread) for dim in dims if dim != time)
-    if not dims[0] and placed and not snapshot:
-        dims[0] = "trajectory"
-    if dims.count(None) == 1 and (placed or len(shape) == 2):
-        axis = dims.index(None)
-        dims[axis] = "channel" if shape[axis] <= _MOST_CHANNELS else None
-    return None if None in dims else [str(dim) for dim in dims]
-
-
-def _unambiguous(
-    dims: list[str],
-    shape: tuple[int, ...],
-    lines: Mapping[str, np.ndarray],
-    spread: Mapping[str, int],
-    options: Options,
-    ordered: bool,
-    key: str,
-    path: Path,
-) -> list[str]:
-    """Lengths cannot tell two axes of a square apart, and `meshgrid` swaps them by default."""
-    model = options.expected.geometry if options.expected else None
-    if ordered or (isinstance(model, Grid) and set(model.axes) <= set(dims)):
-        return dims
-    space = [
-        dim for dim in dims if dim in lines and dim not in spread and not TIME_NAME.fullmatch(dim)
-    ]
-    for first, second in combinations(space, 2):
-        if len(lines[first]) == len(lines[second]):
-            swapped = [{first: second, second: first}.get(dim, dim) for dim in dims]
-            require(
-                np.array_equal(lines[first], lines[second]),
-                f"{first!r} and {second!r} are equally long, so the axes of {key!r}, of shape "
-                f"{shape}, in {path} may be in either order. Set the option `axes` to "
-                f"[{','.join(dims)}], or to [{','.join(swapped)}] as from numpy.meshgrid.",
-            )
-            note(f"The axes of {key!r} are taken in the order {dims}. The option `axes` sets it.")
-    return dims
+    return math.prod(array.shape) <= LARGEST_COORDINATE and bool(along_one_axis(values(array)))
 
 
 def _with_extra(

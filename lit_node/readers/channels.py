@@ -89,7 +89,8 @@ class StateReader:
         return self._block(span, len(rows))
 
     def _block(self, rows: slice, count: int) -> np.ndarray:
-        where, sizes = {**self.member, self.time: rows}, {self.time: count, **self.axes}
+        time = self.time or ""
+        where, sizes = {**self.member, time: rows}, {time: count, **self.axes}
         try:
             parts = [each.read(where, sizes) for each in self.channels]
         except (OSError, RuntimeError) as error:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -85,7 +86,7 @@ def settled(runs: Sequence[Trajectory], options: Options, path: Path) -> list[Tr
     mask = ~np.isnan(pairs).all((0, 1, -1))[kept]
     require(mask.any(), f"{path} holds only missing values.")
     axes = {name: axis[part] for (name, axis), part in zip(grid.axes.items(), kept, strict=True)}
-    settings = grid.to_dict() | {"axes": axes, "periodic": periodic, "mask": mask}
+    settings: Any = grid.to_dict() | {"axes": axes, "periodic": periodic, "mask": mask}
     layout = replace(layout, geometry=type(grid)(**settings))
     if grid.original:
         layout.geometry.original = grid.original.wrapped(grid.shape, layout.geometry.shape)

@@ -55,7 +55,8 @@ def numbers_in_groups(file: h5py.File) -> dict[str, np.ndarray]:
 
 def _by_scales(file: h5py.File, arrays: Arrays, keys: Sequence[str]) -> xr.Dataset:
     """Each axis is named by its label or its scale. Dedalus writes these, among others."""
-    fields, lines = {}, {}
+    fields = {}
+    lines: dict[str, xr.Variable] = {}
     short = [key.rpartition("/")[2] for key in keys]
     for name, key in zip(short if len(set(short)) == len(short) else keys, keys, strict=True):
         dims = []

@@ -37,8 +37,8 @@ def measured(dataset: xr.Dataset, time: TimeAxis) -> list[str]:
     """The variables of numbers, less those that describe the axes or other variables."""
     describing = {time.source}
     for variable in dataset.variables.values():
-        for key in ("bounds", "climatology", "grid_mapping"):
-            describing |= set(str(variable.attrs.get(key, "")).split())
+        for link in ("bounds", "climatology", "grid_mapping"):
+            describing |= set(str(variable.attrs.get(link, "")).split())
     found = []
     for key, variable in dataset.data_vars.variables.items():
         name, attrs = str(key), variable.attrs

@@ -34,7 +34,7 @@ class TimeAxis:
 
 def find_time_axis(dataset: xr.Dataset, options: Options, path: Path) -> TimeAxis:
     name = options.time or _best_candidate(dataset, path)
-    if name not in dataset.variables:
+    if name is None or name not in dataset.variables:
         return _counted(dataset, options, path)
     variable = dataset.variables[name]
     lines = [str(key) for key, each in dataset.variables.items() if each.ndim == 1]
@@ -42,8 +42,8 @@ def find_time_axis(dataset: xr.Dataset, options: Options, path: Path) -> TimeAxi
         variable.ndim <= 2, f"{path} has no 1-D variable {name!r}. `time` may be one of {lines}."
     )
     # Each of a set of forecasts is a trajectory along its lead time.
-    named = [dim for dim in variable.dims if dim in _LEAD_TIMES]
-    named = named or [dim for dim in variable.dims if TIME_NAME.fullmatch(str(dim))]
+    named = [str(dim) for dim in variable.dims if dim in _LEAD_TIMES]
+    named = named or [str(dim) for dim in variable.dims if TIME_NAME.fullmatch(str(dim))]
     dim = str((named or variable.dims)[-1]) if variable.ndim else None
     require(
         variable.sizes.get(dim, 1) <= _MOST_SNAPSHOTS,
@@ -87,7 +87,8 @@ def _best_candidate(dataset: xr.Dataset, path: Path) -> str | None:
 
 def _counted(dataset: xr.Dataset, options: Options, path: Path) -> TimeAxis:
     dims = [str(dim) for dim in dataset.dims if TIME_NAME.fullmatch(str(dim))]
-    dims = [options.time] if options.time in dataset.dims else [] if options.time else dims
+    if options.time:
+        dims = [options.time] if options.time in dataset.dims else []
     if len(dims) == 1:
         note(f"The dimension {dims[0]!r} has no times, so its snapshots count from 0.")
         steps = xr.Variable(dims, np.arange(dataset.sizes[dims[0]]))

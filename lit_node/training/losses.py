@@ -127,8 +127,10 @@ class Losses:
             solver.segment, field, recompute=self.checkpointing, adjoint_parameters=parameters
         )
         if self.given:
-            smooth = batch.inputs is not None and any(solver.smooth_inputs)
-            inputs, steps = solver.between(times, batch.inputs) if smooth else batch.inputs, []
+            inputs = batch.inputs
+            if inputs is not None and any(solver.smooth_inputs):
+                inputs = solver.between(times, inputs)
+            steps: list[Tensor] = []
             for i, count in enumerate(substeps):
                 held = None if inputs is None else inputs[:, i : i + 1]
                 steps += segment(start, times[:, i : i + 2], held, substeps=[count])
