@@ -23,8 +23,8 @@ ROLE_NAMES = ("train", "val", "test")
 _SHARE = 0.15
 # From five trajectories on, two can be held out whole and most of the data still trains.
 _SPLIT_WHOLE = 5
-# The fewest snapshots whose share is two: a start, and one to score.
-_SPLIT_IN_TIME = 14
+# What is held out needs a start and a snapshot to score. Second-order rates need three snapshots.
+_FEWEST_HELD, _FEWEST_TRAINED = 2, 3
 # A span's ends may miss a snapshot by this share of an interval, as rounded times do.
 _TIME_SLACK = 1e-3
 _NAMES_LISTED = 12
@@ -122,16 +122,12 @@ def _hold_out_last(
         for own in training[-count:]:
             own[own == TRAIN] = role
         return
-    for trajectory, own in zip(trajectories, roles, strict=True):
-        if not len(free := np.flatnonzero(own == TRAIN)):
-            continue
-        require(
-            len(own) >= _SPLIT_IN_TIME,
-            f"{trajectory.name} has {len(own)} snapshots, too few to split in time. "
-            f"Give {_SPLIT_IN_TIME} or more, or at least five trajectories.",
-        )
-        count = min(round(_SHARE * len(own)), max(2, len(free) // 3))
-        own[free[-count:]] = role
+    for own in roles:
+        free = np.flatnonzero(own == TRAIN)
+        count = max(_FEWEST_HELD, min(round(_SHARE * len(own)), len(free) // 3))
+        # A very short run keeps its snapshots for training, and `describe_splits` says so.
+        if len(free) - count >= _FEWEST_TRAINED:
+            own[free[-count:]] = role
 
 
 def _chosen(
