@@ -20,8 +20,7 @@ def to_curves(table: Table, times: Times, keys: Keys) -> list[Trajectory]:
     variables, inputs = choose_roles(
         table, columns, numbered(series, len(table)) if len(series) > 1 or keys.series else None
     )
-    # A row per variable, as the columns lie, which makes the searches below quick.
-    values = np.stack([columns[name] for name in (*variables, *inputs)])
+    values = np.stack([columns[name] for name in (*variables, *inputs)], 1)
     events = _events(table, times, keys, values)
     units = {name: table.units[name] for name in (*variables, *inputs) if name in table.units}
     units |= {"time": times.unit} if times.unit else {}
@@ -31,9 +30,7 @@ def to_curves(table: Table, times: Times, keys: Keys) -> list[Trajectory]:
     for name, rows in series.items():
         if any_events:
             rows = np.arange(len(table))[rows][~events[rows]]
-        own, merged = _in_order(
-            table, times.values[rows], values[:, rows].T, table.lines[rows], keys
-        )
+        own, merged = _in_order(table, times.values[rows], values[rows], table.lines[rows], keys)
         require(len(own), f"{name} in {table.path} has no values. Remove it.")
         states, known = np.ascontiguousarray(merged[:, : len(variables)]), None
         if inputs:
@@ -56,8 +53,9 @@ def held(inputs: np.ndarray, series: str, table: Table) -> np.ndarray:
 
 def _events(table: Table, times: Times, keys: Keys, values: np.ndarray) -> np.ndarray:
     """Rows that have a time and a remark, such as `Stopped`, and no value."""
-    events = np.isnan(values).all(0)
+    events = np.isnan(values[:, 0])
     if events.any():
+        events = np.isnan(values).all(1)
         others = [
             n
             for n in table.names

@@ -8,7 +8,7 @@ from lit_node.readers.notes import note
 from lit_node.readers.tables.keys import SHORTEST, Keys
 from lit_node.readers.tables.stamps import Times
 from lit_node.readers.tables.table import Table
-from lit_node.support.errors import require
+from lit_node.support.errors import UserError
 
 
 def split_series(table: Table, times: Times, keys: Keys) -> dict[str, np.ndarray | slice]:
@@ -24,12 +24,13 @@ def split_series(table: Table, times: Times, keys: Keys) -> dict[str, np.ndarray
     labels = [[f"{name}_{cell}" for cell in firsts.text(name)] for name in keys.series]
     for rows, *parts in zip(members, *labels, strict=True):
         label = "_".join(parts)
-        require(
-            len(rows) > 1,
-            f"Line {table.lines[rows[0]]} of {table.path} is alone in its series, {label!r}. "
-            "If it is a total or a typo, remove or mend it.",
-        )
-        found[label] = rows
+        if len(rows) == 1:
+            raise UserError(
+                f"Line {table.lines[rows[0]]} of {table.path} is alone in its series, {label!r}. "
+                "If it is a total or a typo, remove or mend it."
+            )
+        # A slice saves copying the rows of a series that lie together.
+        found[label] = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows
     if table.options.series is None:
         note(
             f"Took {' and '.join(map(repr, keys.series))} to name the series. "

@@ -28,13 +28,40 @@ from lit_node.support.errors import UserError, require
 _LONGEST_FOOTER = 200
 
 
+class _Body(io.TextIOBase):
+    """A stretch of the text, read in pieces. A large file takes as long to copy as to parse."""
+
+    def __init__(self, text: str, start: int = 0, end: int | None = None) -> None:
+        self.text, self.start, self.end = text, start, len(text) if end is None else end
+        self._at = start
+
+    def __str__(self) -> str:
+        return self.text[self.start : self.end]
+
+    def __contains__(self, mark: str) -> bool:
+        return self.text.find(mark, self.start, self.end) >= 0
+
+    @property
+    def first_line(self) -> str:
+        return self.text[self.start : self.text.find("\n", self.start)]
+
+    @property
+    def last_line(self) -> str:
+        return self.text[self.text.rfind("\n", 0, self.end - 1) + 1 : self.end - 1]
+
+    def read(self, size: int | None = -1) -> str:
+        start = self._at
+        self._at = self.end if size is None or size < 0 else min(self.end, start + size)
+        return self.text[start : self._at]
+
+
 def parse_text(text: str, path: Path, options: Options, separator: str | None = None) -> Table:
     """The text ends in a line break."""
     text = with_vectors_as_cells(with_rows_on_one_line(text))
     dialect = Dialect.of(text, separator)
     header = find_header(text, dialect, path)
     start, first_line = sum(len(line) + 1 for line in header.lines), len(header.lines) + 1
-    body = _without_comments(text[start : _end_of_data(text, start, dialect)])
+    body = _without_comments(_Body(text, start, _end_of_data(text, start, dialect)))
     decimal = options.decimal or _decimal_mark(dialect, header, path)
     frame = _parse(body, first_line, dialect, len(header.names), decimal, path)
     if _has_words_for_values(frame, dialect) and (once := _with_one_header(body, header)):
@@ -58,7 +85,8 @@ def _named(frame: pd.DataFrame, names: list[str], path: Path) -> pd.DataFrame:
         require(first is None or number < len(names), _too_many_cells(first, path))
         if first is not None:
             labels[number] = str(number)
-    return frame[sorted(labels)].rename(columns=labels)
+    frame = frame if len(labels) == frame.shape[1] else frame[sorted(labels)]
+    return frame.rename(columns=labels)
 
 
 def _end_of_data(text: str, start: int, dialect: Dialect) -> int:
@@ -87,12 +115,13 @@ def _is_footer(row: list[str], dialect: Dialect) -> bool:
     return is_total or not dialect.may_be_data(row) or (is_sentence and not dialect.fits(row))
 
 
-def _without_comments(body: str) -> str:
+def _without_comments(body: _Body) -> _Body:
     """Blank lines stand in for them, so that the others keep their numbers."""
-    if any(mark in body for mark in "#%!@") or "//" in body[:10_000]:
-        body, count = re.subn(rf"(?m)^(?=[ \t]*\S){COMMENT.pattern}.*", "", body)
+    if any(mark in body for mark in "#%!@"):
+        text, count = re.subn(rf"(?m)^(?=[ \t]*\S){COMMENT.pattern}.*", "", str(body))
         if count:
             note(f"Left out the comment lines among the data, {count} in all.")
+            return _Body(text)
     return body
 
 
@@ -103,15 +132,15 @@ def _has_words_for_values(frame: pd.DataFrame, dialect: Dialect) -> bool:
     )
 
 
-def _with_one_header(body: str, header: Header) -> str | None:
+def _with_one_header(body: _Body, header: Header) -> _Body | None:
     """Files that were joined end to end repeat their header. None if this one does not."""
     if header.named is None or f"{header.lines[header.named]}\n" not in body:
         return None
     note("Left out the header where it repeats.")
-    body = body.replace("\ufeff", "")
+    text = str(body).replace("\ufeff", "")
     for line in filter(None, header.lines):
-        body = body.replace(f"\n{line}\n", "\n\n")
-    return body
+        text = text.replace(f"\n{line}\n", "\n\n")
+    return _Body(text)
 
 
 def _decimal_mark(dialect: Dialect, header: Header, path: Path) -> str | None:
@@ -130,10 +159,10 @@ def _decimal_mark(dialect: Dialect, header: Header, path: Path) -> str | None:
 
 
 def _parse(
-    body: str, first_line: int, dialect: Dialect, named: int, decimal: str | None, path: Path
+    body: _Body, first_line: int, dialect: Dialect, named: int, decimal: str | None, path: Path
 ) -> pd.DataFrame:
     separator = dialect.separator
-    width = max(named, len(dialect.kinds), len(split(body[: body.find("\n")], separator)))
+    width = max(named, len(dialect.kinds), len(split(body.first_line, separator)))
     # Leading zeros belong to a label or a clock, and would be lost in a number.
     padded = {
         n for row in dialect.sample for n, x in enumerate(row) if x[:1] == "0" != x and x.isdigit()
@@ -141,7 +170,7 @@ def _parse(
 
     def parse(columns: int, texts: set[int]) -> pd.DataFrame:
         return pd.read_csv(
-            io.BytesIO(body.encode()),
+            _Body(body.text, body.start, body.end),
             sep=r"\s+" if separator == " " else separator,
             decimal="," if decimal == "," != separator else ".",
             names=range(columns),
@@ -172,20 +201,20 @@ def _parse(
     if (
         '"' in body
         and any(dtype.kind == "O" for dtype in frame.dtypes)
-        and len(frame) < body.count("\n")
+        and len(frame) < body.text.count("\n", body.start, body.end)
     ):
         breaks = sum(frame[n].astype("str").str.count("\n").fillna(0) for n in frame)
         frame.index += np.r_[0, np.cumsum(breaks)[:-1]].astype(int)
     return frame
 
 
-def _refuse_gaps(body: str, frame: pd.DataFrame, dialect: Dialect, path: Path) -> None:
+def _refuse_gaps(body: _Body, frame: pd.DataFrame, dialect: Dialect, path: Path) -> None:
     if (
         dialect.separator == " "
         and frame[dialect.width - 1].hasnans
         and dialect.kinds.rstrip()[-1] != "w"
     ):
-        for number, line in enumerate(body.split("\n")[:-2], frame.index[0]):
+        for number, line in enumerate(str(body).split("\n")[:-2], frame.index[0]):
             row = split(line, " ")
             require(
                 len(row) >= dialect.width or not dialect.may_be_data(row),
@@ -198,8 +227,8 @@ def _too_many_cells(line: object, path: Path) -> str:
     return f"Line {line} of {path} has more cells than there are columns. Check its separators."
 
 
-def _refuse_cut_line(body: str, frame: pd.DataFrame, dialect: Dialect, path: Path) -> None:
-    last = split(body[body.rfind("\n", 0, -1) + 1 : -1], dialect.separator)
+def _refuse_cut_line(body: _Body, frame: pd.DataFrame, dialect: Dialect, path: Path) -> None:
+    last = split(body.last_line, dialect.separator)
     needed = len(dialect.kinds.rstrip("w "))
     require(
         len(last) >= needed
