@@ -67,10 +67,10 @@ def _by_scales(file: h5py.File, arrays: Arrays, keys: Sequence[str]) -> xr.Datas
             # Dedalus also attaches the iteration and the wall time.
             title = next(filter(TIME_NAME.fullmatch, scales), next(iter(scales), None))
             scale = arrays.get(scales[title].name.lstrip("/")) if title else None
-            if scale is None or scale.shape != (size,) or size == 1 < number:
+            if scale is None or scale.shape != (size,) or (size == 1 and number > 0):
                 dim = axis.label if size > 1 and axis.label else f"component_{number}{size}"
             else:
-                dim = title if TIME_NAME.fullmatch(str(title)) else axis.label or title
+                dim = str(title if TIME_NAME.fullmatch(str(title)) else axis.label or title)
                 # Tasks may be saved at different resolutions.
                 dim = f"{dim}_{size}" if dim in lines and lines[dim].size != size else dim
                 lines[dim] = variable([dim], scale)
