@@ -7,7 +7,6 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from lit_node.support.files import write_text
 from lit_node.support.terminal import percent
 from suite.row import Row
 
@@ -87,4 +86,5 @@ def write_page(page: Path, results: Sequence[tuple[Row, Results]]) -> None:
         for cells in HEADER, ["---"] * len(HEADER), *body:
             text += f"| {' | '.join(cell.replace('|', '/') for cell in cells)} |\n"
     old = page.read_text(encoding="utf-8")
-    write_text(page, _BLOCK.sub(lambda match: f"{match[1]}{text}\n{match[2]}", old))
+    new = _BLOCK.sub(lambda match: f"{match[1]}{text}\n{match[2]}", old)
+    page.write_text(new, encoding="utf-8")

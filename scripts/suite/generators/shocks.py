@@ -29,7 +29,7 @@ def gas(instance: Instance) -> None:
     gamma, cells, dt = instance.pick(1.4, 5 / 3), 512, 0.0005
     drawn = instance.random().uniform(0.3, (0.7, 1.5, 1.5, 1.5, 1.5), (30, 5)).T[..., None]
     left = (np.arange(cells) + 0.5) / cells < drawn[0]
-    density, pressure = np.where(left, *drawn[1:3]), np.where(left, *drawn[3:])
+    density, pressure = np.where(left, drawn[1], drawn[2]), np.where(left, drawn[3], drawn[4])
     mirror = np.array([1, -1, 1])[:, None, None]
 
     def step(state: np.ndarray) -> np.ndarray:

@@ -42,8 +42,8 @@ def plate(instance: Instance) -> None:
     start = np.zeros((len(peclet), *place.shape))
     for _ in range(2):
         height, at_x, at_y = (
-            random.uniform(*span, (len(peclet), 1, 1))
-            for span in ((0.5, 1), (0.2, 1.2), (0.25, 0.75))
+            random.uniform(low, high, (len(peclet), 1, 1))
+            for low, high in ((0.5, 1), (0.2, 1.2), (0.25, 0.75))
         )
         start += height * np.exp(-(abs(place - at_x - 1j * at_y) ** 2) / 0.15**2)
     start[:, 0] = start[:, :, 0] = start[:, :, -1] = 0

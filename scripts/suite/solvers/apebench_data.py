@@ -46,7 +46,7 @@ def main() -> None:
         rollout = jax.jit(exponax.rollout(stepper, steps, include_init=True))
         runs[split] = np.stack([rollout(start) for start in starts[split]])
     interval, length = (getattr(scenario, name, 1.0) for name in ("dt", "domain_extent"))
-    np.savez(given.output, interval=interval, length=length, **runs)
+    np.savez(given.output, interval=interval, length=length, train=runs["train"], test=runs["test"])
 
 
 if __name__ == "__main__":

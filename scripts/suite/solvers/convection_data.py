@@ -49,7 +49,8 @@ def convection(prandtl: float, width: float) -> tuple[Any, list[Any], np.ndarray
         (d3.integ(p), 0),
     ):
         problem.add_equation(equation)
-    return problem.build_solver(d3.RK222), fields, *domain.local_grids(along, across)
+    x, z = domain.local_grids(along, across)
+    return problem.build_solver(d3.RK222), fields, x, z
 
 
 def main() -> None:
