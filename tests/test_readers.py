@@ -122,5 +122,7 @@ def test_the_public_files(capsys):
     (fracture,) = lit_node.read(next(SHARED.glob("*.xdmf")))
     assert fracture.states.shape == (97, 190, 4)
     command(f"inspect {SHARED / 'Theoph.csv'}")
-    assert "Known inputs: Wt, Dose" in capsys.readouterr().out
+    said = " ".join(capsys.readouterr().out.split())
+    assert "Known inputs: Wt, Dose" in said and "Left out 'rownames'" in said
+    assert "Subject_8. Validation uses Subject_9, Subject_10. The test uses Subject_11" in said
     assert Path("Theoph_inspect.png").exists()

@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 from jsonargparse import ArgumentError, ArgumentParser
 
-from lit_node.data.splits import split_trajectories
+from lit_node.data.splits import Choice, SplitBy, describe_splits, split_trajectories
 from lit_node.data.trajectory import Trajectory, sample_states
 from lit_node.plots.overview import overview
 from lit_node.readers import read
+from lit_node.readers.notes import some
 from lit_node.support.errors import UserError
 from lit_node.support.files import save_figure
 from lit_node.support.terminal import print_table, say
@@ -21,14 +22,18 @@ def inspect(options: list[str]) -> None:
     parser = ArgumentParser(prog="lit-node inspect", exit_on_error=False)
     parser.add_argument("path", type=str, help="A file, a folder, or a pattern in quotes.")
     parser.add_function_arguments(read, skip={"path"})
+    parser.add_argument("--split", type=SplitBy, default="auto", help="As fit's --data.split.")
+    for name in "val", "test":
+        parser.add_argument(f"--{name}", type=Choice, help=f"As fit's --data.{name}.")
     parser.add_argument("--output", type=str, help="The figure. Default: NAME_inspect.png here.")
     try:
         settings = parser.parse_args(options).as_dict()
     except ArgumentError as error:
         raise UserError(f"{str(error).splitlines()[0]}. See `lit-node inspect --help`.") from error
     output = settings.pop("output")
+    held_out = [settings.pop(name) for name in ("split", "val", "test")]
     trajectories = read(**settings)
-    for line in describe(trajectories):
+    for line in (*describe(trajectories), *describe_split(trajectories, *held_out)):
         say(line)
     layout = trajectories[0].layout
     sample = sample_states(trajectories, max(4, 2**22 // layout.dof)).numpy()
@@ -40,7 +45,12 @@ def inspect(options: list[str]) -> None:
         seen = values[~np.isnan(values)]
         figures = [f"{each(seen):.6g}" if len(seen) else "" for each in (np.min, np.mean, np.max)]
         rows.append([layout.label(name), *figures, f"{1 - len(seen) / len(values):.1%}"])
-    print_table("States", ["variable", "lowest", "mean", "highest", "missing"], rows)
+    title = (
+        f"The first {_LISTED} of {layout.channels} states"
+        if layout.channels > _LISTED
+        else "States"
+    )
+    print_table(title, ["variable", "lowest", "mean", "highest", "missing"], rows)
     file = Path(output or f"{Path(settings['path']).stem.strip('*?')}_inspect.png")
     save_figure(overview(trajectories), file, "overview")
     say(f"Figure: {file}")
@@ -72,18 +82,25 @@ def describe(trajectories: Sequence[Trajectory]) -> Iterator[str]:
         yield f"Known inputs: {', '.join(layout.input_names)}"
     if layout.calendar:
         yield f"Calendar: {layout.calendar}"
+    if layout.given:
+        yield f"Known fields: {some(layout.given)}"
     yield from trajectories[0].notes
+
+
+def describe_split(
+    trajectories: Sequence[Trajectory], by: SplitBy, val: Choice, test: Choice
+) -> Iterator[str]:
+    """What `fit` would train on and hold out, given its options `split`, `val` and `test`."""
     try:
-        splits = split_trajectories(trajectories)
+        splits = split_trajectories(trajectories, by, val=val, test=test)
     except UserError as error:
         yield f"Split: {error}"
         return
-    parts = [
-        splits.train,
-        *([case.trajectory for case in each] for each in (splits.val, splits.test)),
-    ]
-    if len(splits.train) < len(trajectories):
-        yield "Split by trajectory: {} train, {} validate, {} test".format(*map(len, parts))
-    else:
-        spans = (f"{show(part[0].times[0])} to {show(part[0].times[-1])}" for part in parts)
-        yield "Split in time: {} trains, {} validates, {} tests".format(*spans)
+    show, lengths = splits.layout.clock.show, {each.name: len(each) for each in trajectories}
+    trained = (
+        each.name
+        + f" from {show(each.times[0])} to {show(each.times[-1])}"
+        * (len(each) < lengths[each.name])
+        for each in splits.train
+    )
+    yield f"Split: training uses {some(trained)}. {describe_splits(splits)}"

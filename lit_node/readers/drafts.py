@@ -45,6 +45,10 @@ def differing(runs: Sequence[Trajectory], options: Options) -> list[str]:
     ]
     table = not first.layout.geometry.ndim and options.variables is None
     if table and len(runs) > 1 and min(map(len, runs)) > 1:
+        # Mostly the first run shows that nothing is constant, and the others need no look.
+        states = first.states[:]
+        if (np.fmin.reduce(states) != np.fmax.reduce(states)).all():
+            return found
         tables = [run.states[:] for run in runs]
         low, high = (np.array([f.reduce(each) for each in tables]) for f in (np.fmin, np.fmax))
         steady = (low == high).all(0)
