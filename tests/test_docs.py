@@ -48,6 +48,6 @@ def test_the_outside_model_is_corrected():
 def test_every_link_and_script_in_the_manual_exists():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         text = page.read_text()
-        files = [page.parent / link for link in re.findall(r"\]\(([\w./-]+)", text)]
+        files = [page.parent / link for link in re.findall(r"\]\((?!https:)([\w./-]+)", text)]
         files += [ROOT / name for name in re.findall(r"\b(?:scripts|tests)/[\w.]+\w", text)]
         assert [file for file in files if not file.exists()] == []

@@ -80,7 +80,7 @@ def test_the_default_fit_scores_the_same_in_any_units(make, seed):
     np.testing.assert_allclose(rescaled, plain, rtol=1e-2, atol=1e-6)
 
 
-@given(st.lists(st.floats(-30, 30), min_size=2, max_size=2))
+@given(st.lists(st.floats(-25, 25), min_size=2, max_size=2))
 def test_every_channel_counts_in_the_score_whatever_its_unit(exponents):
     layout, scales = grid_layout(4, channels=2), 10.0 ** torch.tensor(exponents).double()
     swing = torch.ones(4, 2).double() * scales

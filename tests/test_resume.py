@@ -21,7 +21,7 @@ FIT = (
     "--data.batches_per_epoch 6 --model.derivative_epochs 2 --model.rollout_length 3"
 )
 # Imports once, then forks a job per line. A job kills itself at its nth random moment: a step, or
-# the middle of a write.
+# the middle of a write. Given a name instead, it does so as it writes that file.
 KILLER = """
 import os, pathlib, signal, sys
 from lit_node import cli
@@ -32,7 +32,7 @@ def at_a_moment(function, tear=False):
     def wrapped(first, *rest):
         global left
         left -= 1
-        if left == 0:
+        if left == 0 or (tear and first.name.startswith(moment)):
             if tear:
                 os.truncate(first, first.stat().st_size // 2)
                 print("torn", first.name, flush=True)
@@ -42,7 +42,8 @@ def at_a_moment(function, tear=False):
 
 NeuralODE.training_step = at_a_moment(NeuralODE.training_step)
 pathlib.Path.replace = at_a_moment(pathlib.Path.replace, tear=True)
-for left in map(int, sys.argv[2:]):
+for moment in sys.argv[2:]:
+    left = int(moment) if moment.isdigit() else 0
     if not os.fork():
         cli.run(sys.argv[1].split())
         os._exit(0)
@@ -58,6 +59,7 @@ def data(in_empty_folder):
 def test_twenty_kills_change_nothing():
     line = f"{FIT} --trainer.max_epochs 14"
     moments = [str(random.Random(n).randint(3, 22)) for n in range(20)]
+    moments[5] = ".last"
     arguments = [sys.executable, "-c", KILLER, f"{line} --run_dir killed", *moments, "0"]
     printed = subprocess.check_output(arguments, text=True).splitlines()
     assert [each for each in printed if each.startswith("status")] == [

@@ -18,6 +18,9 @@ Norm = Literal["relative_l2", "fluctuation"]
 _THRESHOLD = 0.1
 # A channel that varies by less than this share of its own size is constant but for round-off.
 _ROUND_OFF = 1e-12
+# A channel that should be zero has no size to compare with. Below this, which no choice of unit
+# reaches and float32 barely holds, it is a solver's residue, and `Statistics` holds it constant.
+_UNDERFLOW = 1e-30
 
 
 @dataclass(frozen=True)
@@ -122,7 +125,7 @@ class ErrorMeter:
             fluctuation = (sizes / seen)[scored_from:].nanmean(0)[0]
             # Each channel is compared with its own size, so that its unit does not matter.
             size = self.centre.square().reshape(-1, len(fluctuation)).mean(0).cpu()
-            varies = (fluctuation > _ROUND_OFF**2 * size) & self.predicted
+            varies = (fluctuation > _ROUND_OFF**2 * size + _UNDERFLOW**2) & self.predicted
             errors = (misses / seen / fluctuation)[..., varies].sqrt().nanmean(-1)
         mses = (misses[scored_from:].sum((0, 2)) / seen[scored_from:].sum()).tolist()
         return [

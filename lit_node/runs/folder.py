@@ -158,7 +158,8 @@ class RunFolder:
                 discard(file)
             summary = {key: value for key, value in summary.items() if key not in entries}
             summary.get("origins", {}).pop(result, None)
-        write_json(self.path / "summary.json", summary)
+        if summary != self.summary:
+            write_json(self.path / "summary.json", summary)
 
     @property
     def is_writable(self) -> bool:
