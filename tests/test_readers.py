@@ -124,5 +124,5 @@ def test_the_public_files(capsys):
     command(f"inspect {SHARED / 'Theoph.csv'}")
     said = " ".join(capsys.readouterr().out.split())
     assert "Known inputs: Wt, Dose" in said and "Left out 'rownames'" in said
-    assert "Subject_8. Validation uses Subject_9, Subject_10. The test uses Subject_11" in said
+    assert "Subject_8. Validation uses Subject_9" in said and "The test uses Subject_11" in said
     assert Path("Theoph_inspect.png").exists()

@@ -261,6 +261,9 @@ def test_codes_and_limits_are_missing_values():
     }
     (trajectory,) = table({"time": np.arange(N), **columns})
     assert np.isnan(trajectory.states).T.tolist() == [[*gaps], [*gaps], [False] * N]
+    assert np.isnan(
+        table({"t": np.arange(N), "a": np.where(gaps, -999, 5000 * A)}, "wide.csv")[0].states[:, 0]
+    ).tolist() == [*gaps]
     assert "-999" in said(trajectory) and "<0.2" in said(trajectory)
     assert lit_node.read("data.csv", missing=[])[0].states[4, 0] == -999
     assert np.isnan(table(CLEAN.replace("35", "ERR"), missing=["ERR", 20, 0])[0].states).sum() == 2

@@ -16,9 +16,9 @@ EMPTY = {
     *("n.d.", "-", "--", "---", "\u2013", "\u2014", "?", ".", "#n/a", "#nv", "#div/0!", "#value!"),
     *("#ref!", "#num!", "#name?", "#null!"),
 }
-NOTHING = sorted(
-    {"NaN", "NaT", *(case(word) for word in EMPTY for case in (str, str.upper, str.title))}
-)
+_CASED = {case(word) for word in EMPTY for case in (str, str.upper, str.title)}
+# Na and Nd are elements.
+NOTHING = sorted((_CASED | {"NaN", "NaT"}) - {"Na", "Nd"})
 _PLAIN = r"(?:\d+[.,]?\d*|[.,]\d+)(?:[eEdD][-+]?\d+)?"
 _GROUPED = r"\d{1,3}(?:[.,'\u2019 \xa0\u202f]\d{3})+(?:[.,]\d+)?"
 REAL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
@@ -46,6 +46,7 @@ _REWRITES = [
 _SENTINEL = re.compile(
     r"-?(9{3,}(\.9+)?|[67]999|3276[78]|65535|214748364[78]|[\d.]+e\+([2-9]\d|\d{3}))|-99(\.9+)?"
 )
+_TOO_COMMON = 5
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:
@@ -130,7 +131,22 @@ def _with_points(cells: list[str], decimal: str | None, column: pd.Series, path:
 
 
 def sentinels(values: np.ndarray) -> list[float]:
-    """Codes for no reading, such as -999, that lie far from all the other values."""
+    """Codes for no reading, such as -999: far from all other values, or far too common."""
+    codes = _far_off(values)
+    for code in {-999.0, -9999.0} - {*codes}:
+        count = np.count_nonzero(values == code)
+        # In a signal that swings past the code, chance would hit the values around it as often.
+        if (
+            count > 2
+            and count
+            > _TOO_COMMON * np.count_nonzero((np.abs(values - code) < 2) & (values != code))
+            and np.nanmin(values) < code
+        ):
+            codes.append(code)
+    return codes
+
+
+def _far_off(values: np.ndarray) -> list[float]:
     codes: list[float] = []
     while len(values) and not np.isnan(low := np.fmin.reduce(values)):
         ends = [x for x in (low, np.fmax.reduce(values)) if _SENTINEL.fullmatch(f"{x:.12g}")]
