@@ -34,8 +34,8 @@ class Network(nn.Module):
     gives_true_rates = False
     # Whether mixed precision applies. A rate in which large terms nearly cancel needs float32.
     takes_half_precision = False
-    # Whether its training rate can be recorded as a CUDA graph. That needs a rate which draws no
-    # random numbers, and which depends on no Python value that changes during training.
+    # Whether mixed precision on a GPU also compiles it and records its rollouts as a CUDA graph.
+    # Its rate must then draw no random numbers, and use no Python value that training changes.
     takes_cuda_graph = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:

@@ -43,8 +43,6 @@ class PodNetwork(Network):
     input_mean: Tensor
     input_scale: Tensor
 
-    takes_cuda_graph = True
-
     def __init__(
         self,
         modes: int = 48,

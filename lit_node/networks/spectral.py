@@ -60,8 +60,6 @@ class SpectralNetwork(Network):
     short_waves: Tensor
     domain: Tensor
 
-    takes_cuda_graph = True
-
     def __init__(
         self,
         filters: int | None = None,

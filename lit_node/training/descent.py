@@ -66,19 +66,15 @@ class GradientDescent(Training):
     def start(self) -> None:
         super().start()
         self.task.segments.keep_on(self.device)
-        if self.dynamics.statistics.mean.is_cuda:
-            if self.dynamics.network.takes_cuda_graph or self.settings.compiled:
-                self.losses.record(self.solver)
-        elif self.settings.compiled:
+        if self.settings.compiled and self.device.type != "cuda":
             self.losses.compile(dynamic=False)
 
-    def _fuses_kernels(self) -> bool:
-        """Compiling takes many seconds, which only the networks that train for hours repay."""
-        if self.device.type != "cuda" or self.settings.compiled is False:
+    def _compiles_for_gpu(self) -> bool:
+        """Compiling takes many seconds, so by default it is for networks that train for hours."""
+        if not self.dynamics.statistics.mean.is_cuda or self.settings.compiled is False:
             return False
-        network = self.dynamics.network
-        suited = network.takes_half_precision and network.takes_cuda_graph
-        return bool(self.settings.compiled) or (suited and torch.is_autocast_enabled("cuda"))
+        automatic = self.dynamics.network.takes_cuda_graph and torch.is_autocast_enabled("cuda")
+        return bool(self.settings.compiled) or automatic
 
     def start_epoch(self, position: Position) -> None:
         self._requests = None
@@ -104,7 +100,9 @@ class GradientDescent(Training):
         return task.segments[next(self._requests)]
 
     def step(self, batch: Batch, position: Position) -> Tensor:
-        self.losses.fused = self._fuses_kernels()
+        if self._compiles_for_gpu():
+            self.losses.fused = True
+            self.losses.record(self.solver)
         full = torch.autocast(self.device.type, enabled=False)
         with nullcontext() if self.dynamics.network.takes_half_precision else full:
             if self._matches_derivatives(position):

@@ -62,11 +62,9 @@ class Losses:
             setattr(self, name, torch.compile(getattr(self, name), **options))  # type: ignore[call-overload]
 
     def record(self, solver: Solver) -> None:
-        """Run both losses as CUDA graphs. torchdiffeq waits for the device, so it is left out."""
-        if isinstance(self._derivative_squares, Graphed):
-            return
-        self._derivative_squares = Graphed(self._derivative_squares, self.dynamics)  # type: ignore[assignment]
-        if not self.adjoint and _OWN_METHODS.get(solver.method, solver.method) in TABLEAUS:
+        """Run rollouts as a CUDA graph, unless they need torchdiffeq, which waits for the GPU."""
+        own = _OWN_METHODS.get(solver.method, solver.method) in TABLEAUS and not self.adjoint
+        if own and not self.graphed:
             self._rollout_squares = Graphed(self._rollout_squares, self.dynamics)  # type: ignore[assignment]
             self.graphed = True
 
