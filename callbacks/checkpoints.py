@@ -17,12 +17,6 @@ from lit_node.support.files import best_effort, write_durably
 
 from .base import run_folder
 
-# A score from n values has a relative standard error of about 1 / sqrt(n). With few values, the
-# lowest of many epochs' scores is mostly luck. A later epoch has trained for longer, so it then
-# replaces the best one unless it is worse by more than this many standard errors.
-_STANDARD_ERRORS = 4
-_FEW_VALUES = 100
-
 
 class AtomicCheckpointIO(TorchCheckpointIO):
     """Lightning stages a save in TMPDIR, and a kill during the copy ruins the old file."""
@@ -54,14 +48,12 @@ class Checkpoints(Checkpoint):
         folder, metrics = run_folder(trainer), trainer.callback_metrics
         error = float(metrics.get("val/mean_error", math.inf))
         rank = [-float(metrics.get("val/survived", -1)), math.inf if math.isnan(error) else error]
-        cases = pl_module.data.val_cases
-        values = sum(len(c.trajectory) - c.scored_from for c in cases) * pl_module.layout.dof
-        margin = 1 + _STANDARD_ERRORS / values**0.5 if values < _FEW_VALUES else 1
         entries: dict[str, Any] = {"steps": trainer.global_step}
         validated = "val/mean_error" in metrics
-        # With no validation, the latest epoch is the best there is.
-        if self.best is None or [rank[0], rank[1] / margin] < self.best or not validated:
-            self.best = min(rank, self.best or rank)
+        # The latest epoch is the best if there is no validation, or training itself keeps its best.
+        chosen = pl_module.method.chooses
+        if self.best is None or rank < self.best or chosen or not validated:
+            self.best = rank if chosen else min(rank, self.best or rank)
             trainer.save_checkpoint(folder.best, weights_only=False)
             entries["val"] = {
                 "epoch": trainer.current_epoch,

@@ -1,14 +1,11 @@
-# Your own table: fit --config table.yaml --data.path FILE.csv
+# Your own table: fit --data.path FILE.csv
 model:
   network:
-    class_path: lit_node.networks.MlpNetwork
-    init_args:
-      layers: null  # from the amount of data and its noise
-      smoothness: 0.003  # noise adds to it; a stiff field needs sharp bends
-  solver: rk4
-  derivative_epochs: 4  # time differences miss a stiff system's spikes
-  rollout_length: null  # from the noise in the data
-  ramp_epochs: null
+    class_path: lit_node.networks.TableNetwork
+  solver: auto  # rk4, or rosenbrock for a stiff system
+  # The rest, and the batches, only steer networks that train by gradient descent.
+  derivative_epochs: 4
+  rollout_length: 4
   learning_rate: 1.0e-2
 data:
   batch_size: 64
@@ -18,5 +15,5 @@ deim:
 nudging:
   every_n_epochs: 0
 trainer:
-  max_epochs: 14
+  max_epochs: 14  # TableNetwork tries one more hidden state in each, and stops when it is done
   precision: 64-true

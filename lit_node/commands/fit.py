@@ -129,6 +129,8 @@ def _train_and_test(app: App, folder: RunFolder) -> None:
         trainer.strategy.barrier()
         if app.config["trainer"]["fast_dev_run"] or not folder.best.exists():
             return
+        if is_leader():
+            _tell_findings(app, folder)
         best = checkpoints.read_checkpoint(folder.best)
         app.model.adopt(checkpoints.restore(best, [app.model.network_class]), with_its_solver=True)
         if is_leader():
@@ -141,6 +143,18 @@ def _train_and_test(app: App, folder: RunFolder) -> None:
                 log_checkpoint(logger, folder.best)
     if is_leader():
         _finish(app, trainer, folder)
+
+
+def _tell_findings(app: App, folder: RunFolder) -> None:
+    lines, model = app.model.method.findings(), app.model.model
+    for line in lines:
+        say(line)
+    if lines:
+        folder.update_summary(findings=lines)
+    if model.noise is not None:
+        folder.update_summary(
+            noise=dict(zip(model.layout.names, model.noise.tolist(), strict=True))
+        )
 
 
 def _assumptions(data: DataModule) -> list[str]:

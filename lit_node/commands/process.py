@@ -33,6 +33,7 @@ def quieten() -> None:
         "You're resuming from a checkpoint that ended",
         r"Using `DistributedSampler` with the dataloaders",
         ".*configure_optimizers` will be overridden",
+        ".*configure_optimizers` returned `None`",
         r"Detected call of `lr_scheduler.step\(\)`",
     ):
         warnings.filterwarnings("ignore", message)

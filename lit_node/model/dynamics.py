@@ -12,7 +12,7 @@ from lit_node.numerics.integrate import VectorField
 class Dynamics(nn.Module):
     """States are (batch, *space, channel) in the data's units; latents are (batch, ...)."""
 
-    # Whether `after` gives a latent, and whether one state is too little to start from.
+    # Whether they have `through`, and whether one state is too little to start from.
     follows_history = needs_history = False
 
     def encode(self, state: Tensor) -> Tensor:
@@ -37,11 +37,11 @@ class Dynamics(nn.Module):
         """d state / dt at a latent. Only a nonlinear `decode` needs the latent."""
         return self.decode_rate(rate)
 
-    def after(
+    def through(
         self, states: np.ndarray, times: np.ndarray, inputs: np.ndarray, smooth: tuple[bool, ...]
-    ) -> Tensor | None:
-        """The latent at the last of these times, if these dynamics can tell it from a history."""
-        return None
+    ) -> Tensor:
+        """The latents at these times that best fit both the dynamics and these noisy readings."""
+        raise NotImplementedError
 
     def bind(self) -> VectorField:
         """`rhs`, with the work that no state enters done once for a whole rollout."""

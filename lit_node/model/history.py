@@ -2,13 +2,12 @@
 
 from dataclasses import replace
 
+import numpy as np
 from torch import Tensor
 
 from lit_node.data.trajectory import Case
-from lit_node.model.model import Model
+from lit_node.model.model import RECENT, Model
 
-# The snapshots of a history that set a start. Earlier ones would add time, and little else.
-RECENT = 200
 # A series with no past shows its hidden states in its first fifth, or in this many snapshots.
 _WARM_UP = 50
 
@@ -18,18 +17,20 @@ def warm_up(length: int) -> int:
 
 
 def with_history(model: Model, case: Case) -> Case:
-    """If the model needs a past and the case has none, its first snapshots become one."""
-    first = warm_up(len(case.trajectory)) - 1
-    if not (model.dynamics.needs_history and first) or case.past or case.scored_from > 1:
+    """If the model needs a past and the case has none, its first snapshots are not scored."""
+    if not model.dynamics.needs_history or case.past is not None:
         return case
-    return replace(
-        case, trajectory=case.trajectory.between(first), past=case.trajectory.between(0, first)
-    )
+    return replace(case, scored_from=max(case.scored_from, warm_up(len(case.trajectory))))
 
 
 def start_of(model: Model, case: Case) -> Tensor | None:
-    """The latent at the case's first time, if the model can tell it better from the past."""
-    if case.past is None or not model.dynamics.follows_history:
+    """The latent at the case's first time, if the readings that are not scored tell it better."""
+    if not model.dynamics.follows_history or (case.past is None and case.scored_from == 1):
         return None
-    known = case.past.between(-RECENT).followed_by(case.trajectory.between(0, 1))
-    return model.start_from(known.states, known.times, known.inputs)[1]
+    known, row = case.trajectory.between(0, min(case.scored_from, RECENT)), 0
+    if case.past is not None:
+        past = case.past.between(-RECENT)
+        known, row = past.followed_by(known), len(past)
+    inputs = np.zeros((len(known), 0)) if known.inputs is None else known.inputs
+    path = model.dynamics.through(known.states[:], known.times, inputs, model.solver.smooth_inputs)
+    return path[row, None].to(model.device)

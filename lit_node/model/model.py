@@ -28,6 +28,8 @@ _GROWTH_LIMIT = 1e6
 _CHECKED = 64
 # Values in a batch of states. A network's activations take some hundred times their room.
 BATCH_VALUES = 2**18
+# The snapshots of a history that set a start. Earlier ones would add time, and little else.
+RECENT = 200
 
 
 class Step(NamedTuple):
@@ -144,9 +146,10 @@ class Model:
         clock, known = to_tensor(times).double().cpu(), self._inputs(inputs, len(times))
         count = len(values)
         given = np.zeros((count, 0)) if known is None else known[:count].double().cpu().numpy()
-        history = values.cpu().numpy(), clock[:count].numpy(), given, self.solver.smooth_inputs
-        if (latent := self.dynamics.after(*history)) is not None:
-            return count - 1, latent.to(self.device)
+        if self.dynamics.follows_history:
+            recent = (v[-RECENT:] for v in (values.cpu().numpy(), clock[:count].numpy(), given))
+            path = self.dynamics.through(*recent, self.solver.smooth_inputs)  # type: ignore[call-arg]
+            return count - 1, path[-1:].to(self.device)
         # Hidden states that start at zero are only right at a trajectory's first time.
         row, seen = 0, values.isfinite().flatten(1).sum(1)
         if not getattr(self.dynamics, "hidden", 0):

@@ -9,6 +9,7 @@ from lit_node.networks.mlp import MlpNetwork
 from lit_node.networks.pod import PodNetwork
 from lit_node.networks.reduced import ReducedNetwork
 from lit_node.networks.spectral import SpectralNetwork
+from lit_node.networks.table import TableNetwork
 
 __all__ = [
     "ConvNetwork",
@@ -20,4 +21,5 @@ __all__ = [
     "PodNetwork",
     "ReducedNetwork",
     "SpectralNetwork",
+    "TableNetwork",
 ]

@@ -26,15 +26,13 @@ class MlpNetwork(Network):
     """An MLP of the state, the known inputs and optionally the time, beside a linear map.
 
     Args:
-        layers: Width of each hidden layer. null takes one, or two for data that is plentiful and
-            clean enough to pin them down.
+        layers: Width of each hidden layer. null takes one layer of 32.
         activations: One per layer, or one for all.
         time_dependent: Let the time in. Only for a system with an unrecorded forcing.
         linear: Add the linear map.
         decay: Weight of the penalty on the MLP's weights.
         smoothness: Weight of the penalty on the field's third derivative, in and around the data.
-            It fills the gaps between trajectories as a spline would. Both penalties grow for data
-            that is scarce and noisy.
+            It fills the gaps between trajectories as a spline would.
         initial_std: Of normal initial weights, with zero biases. By default, torch's own start.
     """
 
@@ -58,16 +56,10 @@ class MlpNetwork(Network):
         require(widths and min(widths) > 0, "layers must list one or more positive widths.")
         require(len(activations) in (1, len(widths)), "Give one activation, or one per layer.")
         require_at_least(0, decay=decay, smoothness=smoothness, initial_std=initial_std)
-        self.widths, self.sized, self.activations = widths, layers is not None, list(activations)
+        self.widths, self.activations = widths, list(activations)
         self.time_dependent = time_dependent
-        self.smoothness, self.doubt = smoothness, 0.0
+        self.smoothness = smoothness
         self.linear, self.decay, self.initial_std = linear, decay, initial_std
-
-    def size_for(self, profile: Profile) -> None:
-        # Few and noisy samples can support only a simple field.
-        self.doubt = profile.noise_level / profile.snapshots
-        if not self.sized and profile.snapshots >= 200 and self.doubt < 1e-4:
-            self.widths = self.settings["layers"] = [24, 24]
 
     def build(self, layout: Layout) -> None:
         require(
@@ -132,5 +124,5 @@ class MlpNetwork(Network):
         a, b, c, d = self._mapping()(centres + offsets * directions / size**0.5)
         bend = ((d - a + 3 * (b - c)) / 0.5**3).square().mean().add(1e-20).sqrt()
         # Good data may overrule the prior: a field that must bend sharply pays little more.
-        roughness = self.smoothness * bend.log1p() + 7 * self.doubt * bend
-        return (self.decay + 0.4 * self.doubt) * torch.cat(weights).square().sum() + roughness
+        roughness = self.smoothness * bend.log1p()
+        return self.decay * torch.cat(weights).square().sum() + roughness

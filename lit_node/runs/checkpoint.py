@@ -15,6 +15,7 @@ from lit_node.data.seen import Seen
 from lit_node.data.statistics import Statistics
 from lit_node.model.dynamics import NeuralDynamics
 from lit_node.model.model import Calibration, Model
+from lit_node.model.table import dynamics_for
 from lit_node.networks import Network
 from lit_node.networks.foreign import Foreign
 from lit_node.numerics.integrate import Solver
@@ -122,7 +123,7 @@ def restore(checkpoint: dict[str, Any], classes: Collection[type] = ()) -> Model
         network = kind(**settings)
         network = network if isinstance(network, Network) else Foreign(network)
         network.build(layout.with_hidden(hidden))
-    dynamics = NeuralDynamics(network, Statistics(layout), hidden)
+    dynamics = dynamics_for(network, Statistics(layout), hidden)
     modes, weights = PodModes(layout), checkpoint["state_dict"]
     parts = torch.nn.ModuleDict({"dynamics": dynamics, "modes": modes})
     if weights["dynamics.statistics.rate_scale"].dtype == torch.float64:

@@ -2,25 +2,37 @@
 
 import torch
 
+from lit_node.data.layout import Layout
 from lit_node.data.modes import PodModes
 from lit_node.data.profile import Profile
-from lit_node.model.dynamics import NeuralDynamics
 from lit_node.model.model import Model
-from lit_node.networks import Network
+from lit_node.model.table import dynamics_for
+from lit_node.networks import MlpNetwork, Network, TableNetwork
+from lit_node.networks.table import MAX_COLUMNS
 from lit_node.numerics.integrate import Solver
 from lit_node.support.errors import require
+from lit_node.support.terminal import say
 from lit_node.training.descent import GradientDescent
 from lit_node.training.method import Training
 from lit_node.training.segments import Segments
+from lit_node.training.tables.identification import Identification
 
 # Enough states for a network to find its POD modes or its spectrum.
 _CALIBRATION_STATES = 400
 # Networks that have a better way to train than gradient descent.
-_METHODS: dict[type[Network], type[Training]] = {}
+_METHODS: dict[type[Network], type[Training]] = {TableNetwork: Identification}
 
 
 def training_for(network: Network) -> type[Training]:
     return _METHODS.get(type(network), GradientDescent)
+
+
+def network_for_table(network: Network, layout: Layout) -> Network:
+    """An MLP stands in for a default TableNetwork where the state is too large for one."""
+    if TableNetwork.suits(layout) or any(each is not None for each in network.settings.values()):
+        return network
+    say(f"TableNetwork suits up to {MAX_COLUMNS} variables and inputs. MlpNetwork trains instead.")
+    return MlpNetwork(layers=[64])
 
 
 def new_model(
@@ -37,12 +49,14 @@ def new_model(
     modes = PodModes.of(train, statistics)
     network.size_for(profile)
     network.build(layout.with_hidden(hidden))
-    dynamics = NeuralDynamics(network, statistics, hidden)
+    dynamics = dynamics_for(network, statistics, hidden)
     if not scaling:
         statistics.drop_scaling()
     with torch.no_grad():
-        sample = segments.spread(_CALIBRATION_STATES).states[:, 0]
-        network.calibrate(dynamics.encode(statistics.fill(sample)), profile)
+        sample = statistics.fill(segments.spread(_CALIBRATION_STATES).states[:, 0])
+        # A table's network finds its own coordinates as it is calibrated.
+        own = isinstance(network, TableNetwork)
+        network.calibrate(sample if own else dynamics.encode(sample), profile)
     if (held := network.held()) is not None:
         # So that no correction moves such a value either.
         statistics.evolving &= ~dynamics.visible(held)

@@ -64,6 +64,8 @@ class Task:
     validation: list[Case]
     batch_size: int
     seed: int
+    # The number of hidden states that the user asked for, or None to leave it to training.
+    hidden: int | None = None
 
 
 class Position(NamedTuple):
@@ -89,6 +91,8 @@ class Training:
     """
 
     automatic = True
+    # Whether the model after each epoch is the best so far, by the method's own use of validation.
+    chooses = False
 
     def __init__(self, task: Task, settings: Settings, solver: Solver) -> None:
         self.task, self.settings, self.solver = task, settings, solver
@@ -104,6 +108,10 @@ class Training:
     def finished(self) -> bool:
         """Whether further epochs would gain nothing."""
         return False
+
+    def findings(self) -> list[str]:
+        """What training has found out about the data, in sentences for the user."""
+        return []
 
     def generator(self, *key: int) -> np.random.Generator:
         """Keyed on a position, so that a resumed run draws what an unbroken one would."""

@@ -12,13 +12,13 @@ from lit_node.evaluation.evaluation import Evaluation
 from lit_node.evaluation.scores import mean_scores
 from lit_node.model.dynamics import NeuralDynamics
 from lit_node.model.model import Model
-from lit_node.networks import Network, SpectralNetwork
+from lit_node.networks import Network, SpectralNetwork, TableNetwork
 from lit_node.networks.foreign import Foreign
 from lit_node.numerics.integrate import Solver
 from lit_node.runs import checkpoint as checkpoints
 from lit_node.support.errors import require, require_at_least
 from lit_node.support.ranks import all_items
-from lit_node.training.building import new_model, training_for
+from lit_node.training.building import network_for_table, new_model, training_for
 from lit_node.training.datamodule import NO_CASE, DataModule
 from lit_node.training.method import Position, Settings, Task, Training
 from lit_node.training.step_size import with_step
@@ -33,6 +33,7 @@ class NeuralODE(lightning.LightningModule):
         scaling: Standardise states and rates by the training split.
         solver: euler, ssprk3, rk4 or rk38; torchdiffeq's dopri5, dopri8, bosh3, fehlberg2 or
             adaptive_heun; or its fixed-step methods, such as torchdiffeq.rk4 (the 3/8 rule).
+            rosenbrock is for small stiff systems. auto takes rk4, unless training finds a better.
         substeps: Solver steps per snapshot interval. By default, the fewest that are stable and
             accurate, measured after each epoch.
         rtol: Of an adaptive solver.
@@ -56,8 +57,8 @@ class NeuralODE(lightning.LightningModule):
         replay_reset: The chance, at each use, that such a state goes back to the truth.
         replay_pull: The share of its drift that such a state should lose per interval. 1 asks
             for the truth at once, which few networks can do.
-        hidden_states: Unobserved variables, which start at 0. Training then rolls whole
-            trajectories out from their starts.
+        hidden_states: Unobserved variables. null lets a TableNetwork find how many it needs,
+            and is 0 for other networks, whose hidden states are 0 at each trajectory's start.
         compiled: Compile the training step with torch.compile. null compiles the paper's networks,
             on a GPU and under mixed precision.
     """
@@ -83,12 +84,12 @@ class NeuralODE(lightning.LightningModule):
         replay: int = 0,
         replay_reset: float = 0.02,
         replay_pull: float = 0.05,
-        hidden_states: int = 0,
+        hidden_states: int | None = None,
         compiled: bool | None = None,
     ) -> None:
         super().__init__()
         require_at_least(0, hidden_states=hidden_states)
-        self._asked_solver = Solver(solver, rtol=rtol, atol=atol)
+        self._asked_solver = Solver("rk4" if solver == "auto" else solver, rtol=rtol, atol=atol)
         self.settings = Settings(
             substeps,
             adjoint,
@@ -105,6 +106,7 @@ class NeuralODE(lightning.LightningModule):
             replay_reset,
             replay_pull,
             compiled,
+            chooses_solver=solver == "auto",
         )
         self.settings.check(self._asked_solver)
         network = SpectralNetwork() if network is None else network
@@ -122,6 +124,10 @@ class NeuralODE(lightning.LightningModule):
     @property
     def network_class(self) -> type:
         return type(self.network.module if isinstance(self.network, Foreign) else self.network)
+
+    @property
+    def _is_table(self) -> bool:
+        return isinstance(self.network, TableNetwork)
 
     @property
     def solver(self) -> Solver:
@@ -146,7 +152,10 @@ class NeuralODE(lightning.LightningModule):
 
     def _solver_like(self, stored: Solver) -> Solver:
         """The solver that the options ask for, with the step that training found."""
-        return with_step(self._asked_solver, self.dynamics, stored.max_step, self.settings.substeps)
+        asked = replace(stored, rtol=self._asked_solver.rtol, atol=self._asked_solver.atol)
+        if not self.settings.chooses_solver:
+            asked = replace(asked, method=self._asked_solver.method)
+        return with_step(asked, self.dynamics, stored.max_step, self.settings.substeps)
 
     def start_from(self, model: Model) -> None:
         """Copy another model's weights, and the scaling that they rest on."""
@@ -155,7 +164,7 @@ class NeuralODE(lightning.LightningModule):
             {k: v.shape for k, v in d.state_dict().items()} for d in (model.dynamics, self.dynamics)
         )
         require(
-            shapes == own,
+            shapes == own or (shapes.keys() == own.keys() and self._is_table),
             "The warm start's network has another shape. Give the same --model.network settings.",
         )
         self.dynamics.load_state_dict(model.dynamics.state_dict())
@@ -170,15 +179,27 @@ class NeuralODE(lightning.LightningModule):
 
     def prepare(self, data: DataModule) -> None:
         """Build the network for this data, and scale it by the training split."""
-        # A rollout from the middle of a trajectory would not know the hidden states.
-        self.data = data = data.rolled_out_from_start() if self.hidden_states else data
+        if self._is_table and not hasattr(self, "dynamics"):
+            self._unbuilt = (network_for_table(self.network, data.trajectories[0].layout),)
+        # Hidden states that start at 0 are unknown in the middle of a trajectory.
+        from_start = self.hidden_states and not self._is_table
+        self.data = data = data.rolled_out_from_start() if from_start else data
         if hasattr(self, "dynamics"):
             self.layout.require_same(data.trajectories[0].layout, "the model", "The data")
             return
-        model, profile = new_model(self.network, data.segments, self.hidden_states, self.scaling)
-        self.adopt(model)
+        hidden = self.hidden_states
+        model, profile = new_model(self.network, data.segments, hidden or 0, self.scaling)
+        self.adopt(
+            replace(model, solver=replace(self._asked_solver, max_step=model.solver.max_step))
+        )
         task = Task(
-            self.dynamics, profile, data.segments, data.val_cases, data.batch_size, self.seed
+            self.dynamics,
+            profile,
+            data.segments,
+            data.val_cases,
+            data.batch_size,
+            self.seed,
+            hidden,
         )
         self.method = training_for(self.network)(task, self.settings, self.solver)
         self.automatic_optimization = self.method.automatic

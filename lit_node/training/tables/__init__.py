@@ -1,0 +1,1 @@
+"""Fitting a table's terms, hidden states and noise by likelihood."""

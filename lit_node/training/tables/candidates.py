@@ -1,0 +1,164 @@
+"""Where each fit starts: from the readings, or from an earlier fit with other terms."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from lit_node.numerics.nodes import POINTS, STAGES, Nodes
+from lit_node.numerics.subsets import best_subset
+from lit_node.numerics.terms import Features, Terms
+from lit_node.training.tables.evidence import FINEST, Fit, linearise
+
+# As a share of the noise. New terms are easier to find while the path may still leave the equation.
+_LOOSE = 0.1
+# In deviations. The error estimate is of order three and the method of order five, so an interval
+# whose estimate is below this is far more accurate still.
+_FOLLOWED = 3e-3
+# A short table may have this many more intervals than twice its snapshots.
+_SPARE_INTERVALS = 1000
+# A new hidden state tries this many signals, inputs and the latest states first, and follows each
+# at these multiples of the measured variables' own rate: one slower, and one faster.
+_SIGNALS, _LAGS = 3, np.array([0.5, 3])
+
+
+def at_rest(
+    nodes: Nodes, path: np.ndarray, features: Features, moving: np.ndarray, zeros: np.ndarray
+) -> Fit:
+    """Nothing moves, and the path runs through the readings."""
+    noise, change, speed = np.ones((3, len(moving)))
+    lengths = np.r_[0, np.cumsum(nodes.lengths)][nodes.rows // STAGES]
+    stretches = np.searchsorted(nodes.starts, nodes.rows, side="right")
+    for at, values in enumerate(nodes.values.T):
+        seen = np.isfinite(values)
+        values, within = values[seen], np.diff(stretches[seen]) == 0
+        if not within.any():
+            continue
+        # Fourth differences remove a smooth signal, and leave white noise times the root of 70.
+        rough = np.abs(np.diff(values, min(4, len(values) - 1)))
+        noise[at] = 1.48 * np.median(rough) / 70**0.5
+        steps, spans = np.diff(values)[within], np.diff(lengths[seen])[within]
+        change[at] = np.sqrt(max(np.mean(steps**2) - 2 * noise[at] ** 2, noise[at] ** 2 / 10))
+        speed[at] = (
+            np.sqrt(np.mean(np.square(steps / spans)) / (np.mean(steps**2) or 1)) * change[at]
+        )
+    noise, change = np.maximum(noise, 1e-2 * change).clip(min=FINEST), change.clip(min=FINEST)
+    terms = Terms(features, speed * moving, 0, 0, np.zeros(len(moving)))
+    empty = np.zeros(0)
+    return Fit(nodes, zeros, terms, empty, empty, empty, path, noise, 0 * noise, change)
+
+
+def with_terms(fit: Fit, terms: Terms) -> Fit:
+    """Every weight of `terms` is free, under a fresh prior."""
+    nodes, active = fit.nodes, np.ones(len(terms.weights), bool)
+    for part in terms.split(active)[:2]:
+        part[terms.speed == 0] = False
+    sizes = terms.sizes(fit.path[1:][nodes.live], nodes.inputs[nodes.live])
+    drift = np.maximum(fit.drift, _LOOSE * fit.noise)
+    spreads = np.ones(1 + (terms.degree + 2) * len(terms.speed))
+    fit = replace(fit, terms=terms, active=active, sizes=sizes, drift=drift, sparse=False)
+    groups = fit.groups()
+    squares = np.bincount(groups, np.square(terms.weights / sizes), len(spreads))
+    spreads = np.sqrt(squares / np.bincount(groups, minlength=len(spreads)).clip(min=1))
+    return replace(fit, spreads=spreads.clip(min=1))
+
+
+def polynomial(fit: Fit, degree: int) -> Fit:
+    return with_terms(fit, fit.terms.resized(degree, 0))
+
+
+def with_units(fit: Fit, units: int, generator: np.random.Generator) -> Fit:
+    """New units start with no effect, each bending about one point of the path."""
+    terms, old = fit.terms.resized(fit.terms.degree, units), fit.terms.units
+    values = np.c_[fit.path[1:], fit.nodes.inputs][fit.nodes.live]
+    features = terms.features.of(values)[0]
+    inner = terms.parts[2][old:]
+    slopes = generator.normal(size=inner[:, :-1].shape) / features.shape[1] ** 0.5
+    inner[:, :-1] = slopes / features.std(0).clip(min=0.3)
+    inner[:, -1] = -(
+        inner[:, :-1] * features[generator.integers(len(values), size=len(inner))]
+    ).sum(1)
+    return with_terms(fit, terms)
+
+
+def running_freely(fit: Fit) -> Fit:
+    """From here on, misses count as noise, though they last: this is the output-error method.
+
+    Neighbouring misses are then alike, so as many count as one as their correlation lasts for.
+    """
+    misses = np.nan_to_num(fit.path[fit.nodes.rows, : len(fit.noise)] - fit.nodes.values)
+    power = np.abs(np.fft.rfft(misses, 2 * len(misses), axis=0)) ** 2
+    covariance = np.fft.irfft(power, axis=0)[: len(misses)]
+    lasting = np.logical_and.accumulate(covariance > 0)
+    memory = (2 * (covariance * lasting).sum(0) / covariance[0].clip(min=1e-300) - 1).clip(min=1)
+    return replace(fit, memory=memory)
+
+
+@np.errstate(all="ignore")
+def refined(fit: Fit) -> Fit | None:
+    """With shorter intervals where a cubic cannot follow the equation; None if there are none."""
+    measured, nodes = len(fit.noise), fit.nodes
+    allowed = np.maximum(fit.noise, fit.drift).clip(min=_FOLLOWED)
+    errors = (nodes.errors(fit.terms, fit.path)[:, :measured] / allowed).max(1)
+    parts = np.where(errors > 1, np.where(errors > 16, 4, 2), 1)
+    if parts.max() == 1 or parts.sum() > 2 * len(nodes.rows) + _SPARE_INTERVALS:
+        return None
+    nodes, path = nodes.cut(parts, fit.path)
+    return replace(fit, nodes=nodes, path=path)
+
+
+def prices(terms: Terms) -> np.ndarray:
+    """In nats, for naming each monomial among those of its degree or lower."""
+    degrees = (terms.table > 0).sum(1)
+    return np.tile(np.log(np.bincount(degrees).cumsum())[degrees], len(terms.speed))
+
+
+@np.errstate(all="ignore")
+def pruned(fit: Fit, degree: int) -> Fit | None:
+    """The few monomials that the cost about `fit` supports; None if they are those it has."""
+    full = replace(polynomial(fit, degree), drift=fit.drift, sparse=True)
+    free, held = full.active, full.terms.weights != 0
+    try:
+        cost = linearise(full, free)
+    except np.linalg.LinAlgError:
+        return None
+    precision = np.full(free.sum(), 1 / 9)
+    chosen, found = best_subset(
+        cost.curvature, cost.target, precision, prices(full.terms)[free], held[free]
+    )
+    active, weights = np.zeros_like(free), np.zeros(len(free))
+    active[free], weights[free] = chosen, found * cost.sizes
+    if not active.any() or (fit.sparse and (active == held).all()):
+        return None
+    terms = full.terms.moved(weights)
+    highest = (terms.table[terms.parts[0].any(0)] > 0).sum(1).max(initial=1)
+    start = with_terms(fit, terms.resized(int(highest), 0))
+    return replace(
+        start, active=start.terms.weights != 0, sparse=True, spreads=np.full_like(start.spreads, 3)
+    )
+
+
+def with_state(fit: Fit) -> Iterator[Fit]:
+    """Linear fits with one more hidden state, which starts as a lagged copy of some signal.
+
+    It has no effect at first. This is the state-variable filter of system identification.
+    """
+    from scipy.linalg import solve_banded
+
+    nodes, width, speeds = fit.nodes, fit.path.shape[1], fit.terms.speed
+    values = np.c_[fit.path[1:], nodes.inputs]
+    bases = fit.terms.features.of(values)[1]
+    steps = (nodes.lengths[:, None] * np.diff(POINTS)).ravel()
+    usual = float(np.median(speeds[speeds > 0]))
+    for signal in np.argsort(-fit.terms.features.columns, kind="stable")[:_SIGNALS]:
+        for rate in usual * _LAGS:
+            # Implicit Euler steps of dh/dt = rate (signal - h), from h = 0.
+            bands = [np.r_[1, 1 + rate * steps], np.r_[-1.0 * nodes.live, 0]]
+            mean = bases[nodes.live, signal].mean()
+            lagged = solve_banded((1, 0), bands, np.r_[0, rate * steps * (bases[:, signal] - mean)])
+            if not (size := lagged.std()) > FINEST:
+                continue
+            terms = fit.terms.resized(1, 0, usual)
+            row = terms.parts[0][width]
+            row[[0, 1 + signal, -1]] = rate / usual * np.array([-mean / size, 1 / size, -1])
+            yield with_terms(replace(fit, path=np.c_[fit.path, lagged / size]), terms)

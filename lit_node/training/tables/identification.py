@@ -1,0 +1,249 @@
+"""Training a `TableNetwork`: each epoch is one round of the search for its terms."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import fields, is_dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+from torch import Tensor
+
+from lit_node.data.trajectory import Case
+from lit_node.data.variables import describe_inputs, without_spikes
+from lit_node.model.history import warm_up
+from lit_node.model.model import RECENT
+from lit_node.model.table import TableDynamics
+from lit_node.numerics.collocation import Smoother
+from lit_node.numerics.integrate import Solver
+from lit_node.numerics.nodes import Nodes, Series
+from lit_node.numerics.terms import Features, Terms
+from lit_node.support.ranks import all_items
+from lit_node.training.method import Position, Settings, Task, Training
+from lit_node.training.tables import candidates, ladder
+from lit_node.training.tables.evidence import Fit, improve
+from lit_node.training.tables.search import Scored, Search, Trial, tracking
+
+# The search sees this many values, in stretches of this many snapshots. The terms that it finds
+# are then fitted to as much of the rest as the memory allows.
+_SEARCHED, _STRETCH = 4096, 1024
+# Validation cases that a fit is scored on, and the snapshots of them all.
+_TRIALS, _TRIED = 8, 1000
+# Beyond this many explicit steps per interval, the stiff solver is the quicker.
+_EXPLICIT = 8
+# |step x eigenvalue| on the training data. RK4 is stable to 2.8, which leaves room for new states.
+_REACH = 0.7
+_STORED = {kind.__name__: kind for kind in (Scored, Fit, Nodes, Terms, Features)}
+
+
+class Identification(Training):
+    """The first rank searches, on the CPU, and hands the result to the others."""
+
+    automatic, chooses = False, True
+    dynamics: TableDynamics
+
+    def __init__(self, task: Task, settings: Settings, solver: Solver) -> None:
+        super().__init__(task, settings, solver)
+        self.network = self.dynamics.network
+        self.solver = replace(solver, smooth_inputs=self.network.smooth)
+        self._done, self._stored = False, None
+
+    @property
+    def finished(self) -> bool:
+        return self._done
+
+    def findings(self) -> list[str]:
+        layout = self.task.segments.trajectories[0].layout
+        inputs = describe_inputs(layout.input_names, self.solver.smooth_inputs)
+        return [*self.network.kinds.describe(), *inputs, *self.dynamics.describe(layout)]
+
+    def step(self, batch: Any, position: Position) -> Tensor | None:
+        if position.number == 0 and not self._done:
+            # BLAS's threads cost more than they gain on these shapes, and would change the sums.
+            with threadpool_limits(1), torch.no_grad():
+                last = position.epoch + 1 == position.epochs
+                results = [self._round(last)] if position.rank == 0 else []
+            weights, self.solver, self._stored, loss = all_items(results)[0]
+            self.network.load_state_dict(weights)
+            self._done = self._stored is None
+            self.epoch_losses.append(torch.tensor(loss, device=self.device))
+        return None
+
+    def _round(self, last: bool) -> tuple[dict[str, Tensor], Solver, Any, float]:
+        trajectories, smooth = self.task.segments.trajectories, self.solver.smooth_inputs
+        pairs = zip(without_spikes(trajectories), trajectories, strict=True)
+        series = [self.network.series(values, t.times, t.inputs) for values, t in pairs]
+        part = _spread(series, _SEARCHED // series[0].values.shape[1])
+        resting = self._at_rest(part)
+        search = Search(part, self._trials(), smooth, self.task.seed, self.task.hidden, [resting])
+        if self._stored:
+            vars(search).update(_restored(self._stored))
+        elif self.network.weights.any():
+            search.offer(search.score(self._warm(resting)))
+        if not search.finished:
+            search.round()
+        assert search.best
+        fit = search.best.fit
+        if (search.finished or last) and sum(map(len, part)) < sum(map(len, series)):
+            fit = self._on_more(search, series)
+        self._hold(fit, search, resting.noise)
+        progress = {name: getattr(search, name) for name in ("parents", "best", "rounds", "idle")}
+        weights = {name: value.cpu() for name, value in self.network.state_dict().items()}
+        stored = None if search.finished else _plain(progress)
+        return weights, self._solver_for(fit), stored, search.best.train
+
+    def _at_rest(self, series: Sequence[Series]) -> Fit:
+        coordinates, terms = self.network.coordinates, self.network.terms
+        moving = terms.speed[: len(coordinates.mean)] > 0
+        zeros = -(coordinates.mean / coordinates.scale).cpu().numpy()
+        zeros[(coordinates.positive | (coordinates.turn > 0)).cpu().numpy() | ~moving] = np.nan
+        nodes, path = Nodes.of(series, self.solver.smooth_inputs)
+        return candidates.at_rest(nodes, path, terms.features.measured(len(moving)), moving, zeros)
+
+    def _trials(self) -> list[Trial]:
+        cases: list[Case] = self.task.validation
+        cases, trials = cases[:: math.ceil(len(cases) / _TRIALS)], []
+        for case in cases:
+            own = case.trajectory.between(0, case.scored_from + _TRIED // len(cases))
+            known = max(case.scored_from, warm_up(len(own)))
+            if case.past is not None:
+                own, known = (
+                    (past := case.past.between(-RECENT)).followed_by(own),
+                    len(past) + case.scored_from,
+                )
+            own = own.between(first := max(0, known - RECENT))
+            if known - first < len(own):
+                series = self.network.series(without_spikes([own])[0], own.times, own.inputs)
+                trials.append(Trial(series, known - first))
+        return trials
+
+    def _warm(self, resting: Fit) -> Fit:
+        """The terms of a warm start, fitted to this data."""
+        network, terms = self.network, self.network.terms
+        noise = np.broadcast_to(resting.noise, resting.nodes.values.shape)
+        drift = network.drift.cpu().numpy()
+        drift = drift * (resting.noise / drift[: len(resting.noise)]).max()
+        smoother = Smoother(resting.nodes, noise, drift, network.start.cpu().numpy())
+        path = smoother.track(terms, resting.path)
+        fit = candidates.with_terms(replace(resting, path=path), terms)
+        return ladder.settled(replace(fit, active=fit.active & (terms.weights != 0)))
+
+    def _on_more(self, search: Search, series: Sequence[Series]) -> Fit:
+        """The best terms, fitted to all the data that fits in memory, if that forecasts as well."""
+        assert search.best
+        fit = search.best.fit
+        values = fit.path.size / len(fit.nodes.rows) * max(fit.active.sum(), 8 * fit.path.shape[1])
+        nodes, guess = Nodes.of(_spread(series, int(ladder.MOST_VALUES / values)), search.smooth)
+        noise = np.broadcast_to(fit.noise, nodes.values.shape)
+        path = Smoother(nodes, noise, *tracking(fit)).track(fit.terms, guess)
+        more = improve(replace(fit, nodes=nodes, path=path), ladder.TRIAL_STEPS)
+        error = search.forecast_error(more, search.trials, 0)
+        return (
+            more if math.isfinite(more.evidence) and ladder.GAIN * error <= search.best.val else fit
+        )
+
+    def _hold(self, fit: Fit, search: Search, roughness: np.ndarray) -> None:
+        assert search.best
+        (drift, start), factor = tracking(fit), np.zeros((len(fit.active), fit.active.sum()))
+        if fit.covariance is not None:
+            deviations = np.sqrt(fit.covariance.diagonal())
+            values, vectors = np.linalg.eigh(fit.covariance / np.outer(deviations, deviations))
+            factor[fit.active] = deviations[:, None] * vectors * np.sqrt(values.clip(min=0))
+        # Where the model leaves more than noise, only the readings' own roughness is noise.
+        noise = np.minimum(roughness, np.hypot(fit.noise, fit.drift))
+        self.network.hold(fit.terms)
+        self.network.keep(
+            noise=fit.noise if search.best.is_adequate else noise,
+            misfit=fit.noise,
+            drift=drift,
+            start=start,
+            needs_history=self._needs_history(fit, search),
+            posterior_factor=factor,
+        )
+
+    def _needs_history(self, fit: Fit, search: Search) -> bool:
+        """Unless validation shows that series start alike, as a dose's does."""
+        assert search.best
+        hidden = fit.path.shape[1] > len(fit.noise)
+        if not hidden or any(case.past is not None for case in self.task.validation):
+            return hidden
+        bare = [replace(trial, known=1) for trial in search.trials]
+        return search.forecast_error(fit, bare, 0) > 2 * search.best.val + ladder.EXACT
+
+    def _solver_for(self, fit: Fit) -> Solver:
+        """RK4 with enough steps, or the stiff solver if that would take too many."""
+        interval, nodes = float(self.dynamics.statistics.interval), fit.nodes
+        if self.settings.substeps:
+            return self.solver
+        rows = np.flatnonzero(nodes.live)[:: max(1, nodes.size // 2000)]
+        states, inputs = fit.path[1:][rows], nodes.inputs[rows]
+        fastest = np.abs(np.linalg.eigvals(np.nan_to_num(fit.terms(states, inputs)[1]))).max()
+        latents = torch.tensor(states, device=self.device)
+        known = (
+            torch.tensor(inputs).to(latents) * self.network.input_scale + self.network.input_mean
+        )
+        method = "rk4" if self.settings.chooses_solver else self.solver.method
+        tolerance = float(np.clip(0.1 * fit.noise.min(), 1e-6, 1e-4))
+        field, times = self.dynamics.bind(), latents.new_zeros(len(rows))
+        substeps, spans = 1, torch.full_like(times, interval)
+        while substeps < _EXPLICIT and not Solver(method).is_adaptive:
+            coarse, fine = (
+                Solver(method).advance(field, latents, times, spans, count, known)
+                for count in (substeps, 2 * substeps)
+            )
+            if (coarse - fine).norm() <= tolerance * (fine - latents).norm():
+                break
+            substeps *= 2
+        step = interval / min(max(substeps, math.ceil(fastest * interval / _REACH)), 1024)
+        if (
+            self.settings.chooses_solver
+            and nodes.lengths.sum() / len(nodes.rows) > _EXPLICIT * step
+        ):
+            return replace(
+                self.solver, method="rosenbrock", max_step=step, max_adaptive_steps=10**4
+            )
+        return replace(self.solver, method=method, max_step=step)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"search": self._stored, "searched": self._done}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._stored, self._done = state["search"], state["searched"]
+
+
+def _spread(series: Sequence[Series], snapshots: int) -> list[Series]:
+    """About this many snapshots, in stretches from all over the data."""
+    total = sum(map(len, series))
+    if total <= snapshots:
+        return list(series)
+    size = min(_STRETCH, snapshots) if snapshots < total / 2 else max(_STRETCH, snapshots // 8)
+    cuts = [np.linspace(0, len(s), math.ceil(len(s) / size) + 1).astype(int) for s in series]
+    stretches = [s[a:b] for s, at in zip(series, cuts, strict=True) for a, b in pairwise(at)]
+    count = max(1, len(stretches) * snapshots // total)
+    return [stretches[at] for at in np.linspace(0, len(stretches) - 1, count).round().astype(int)]
+
+
+def _plain(value: Any) -> Any:
+    """As tensors and plain values, which a checkpoint may hold."""
+    if is_dataclass(value):
+        parts = {each.name: getattr(value, each.name) for each in fields(value)}
+        return _plain(parts) | {"kind": type(value).__name__}
+    if isinstance(value, dict):
+        return {name: _plain(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_plain(each) for each in value]
+    if isinstance(value, np.ndarray):
+        return torch.tensor(np.ascontiguousarray(value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _restored(value: Any) -> Any:
+    if isinstance(value, dict):
+        parts = {name: _restored(each) for name, each in value.items() if name != "kind"}
+        return _STORED[value["kind"]](**parts) if "kind" in value else parts
+    if isinstance(value, list):
+        return [_restored(each) for each in value]
+    return value.cpu().numpy() if isinstance(value, Tensor) else value

@@ -1,0 +1,166 @@
+"""The search for the simplest terms, and the fewest hidden states, that a table supports.
+
+A round fits ever richer terms with one number of hidden states. If the fit of most evidence
+leaves nothing but noise, the likelihood is right, and that fit is the answer. Otherwise the same
+terms are also fitted to free rollouts, forecasts decide, and the next round adds a hidden state.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lit_node.numerics.collocation import Smoother
+from lit_node.numerics.nodes import Nodes, Series
+from lit_node.numerics.simulate import simulate
+from lit_node.training.tables import candidates, ladder
+from lit_node.training.tables.evidence import Fit, drifts, improve
+
+# The most hidden states that are tried unasked, and the rounds in a row that may gain nothing.
+_MOST_HIDDEN, _PATIENCE = 6, 2
+# In deviations: an error that is not worth lowering, and the error of a rollout that blew up.
+_CLOSE, _LOST = 1e-3, 5.0
+# As a share of the noise: a drift that the readings could not tell from none.
+_QUIET = 0.05
+# Forecasts overrule the evidence only if they differ by this factor, since chaos makes them luck.
+_OVERRULED = 2.0
+# Training snapshots that are rolled out for a score.
+_ROLLED = 1000
+# When a model's misses last, its start should follow the last readings: this share of the noise.
+_FOLLOWING = 0.05
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A forecast to score: of the series' later snapshots, from its first `known`."""
+
+    series: Series
+    known: int
+
+
+@dataclass(frozen=True)
+class Scored:
+    """The RMS errors of free rollouts, in deviations, on the training and validation data."""
+
+    fit: Fit
+    train: float
+    val: float
+
+    @property
+    def risk(self) -> float:
+        """Both errors together, the first raised as in Akaike's final prediction error."""
+        fit = self.fit
+        readings = np.isfinite(fit.nodes.values).sum(0) / (1 if fit.memory is None else fit.memory)
+        share = min(fit.determined / readings.sum(), 0.9)
+        return float(np.sqrt((self.train**2 * (1 + share) / (1 - share) + self.val**2) / 2))
+
+    @property
+    def is_adequate(self) -> bool:
+        """Whether the model leaves nothing but noise."""
+        fit = self.fit
+        quiet = (fit.drift < np.maximum(_QUIET * fit.noise, ladder.EXACT)).all()
+        return self.risk < _CLOSE or (fit.memory is None and bool(quiet) and self.risk < _LOST / 2)
+
+
+def tracking(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+    """The drifts and the typical start with which the fit's model follows new readings."""
+    drift = drifts(fit)
+    if fit.memory is not None:
+        drift = drift * (_FOLLOWING * fit.noise / drift[: len(fit.noise)]).min()
+    return drift, fit.path[fit.nodes.starts].mean(0)
+
+
+@dataclass
+class Search:
+    """`parents` are the linear fits that the next round's grow from: one of each kind.
+
+    `hidden` is the number of hidden states, if that is not to be found.
+    """
+
+    train: Sequence[Series]
+    trials: Sequence[Trial]
+    smooth: Sequence[bool]
+    seed: int
+    hidden: int | None
+    parents: list[Fit]
+    best: Scored | None = None
+    rounds: int = 0
+    idle: int = 0
+
+    @property
+    def finished(self) -> bool:
+        if self.best is None or self.hidden is not None:
+            return self.best is not None
+        return self.best.is_adequate or self.idle >= _PATIENCE or self.rounds > _MOST_HIDDEN
+
+    def round(self) -> None:
+        while self.rounds < (self.hidden or 0):
+            linear = self._linear(self.parents[0])
+            self.parents, self.rounds = [linear, self._free_running(linear)], self.rounds + 1
+        generator = np.random.default_rng([self.seed, self.rounds])
+        parents = [self._linear(self.parents[0])]
+        resting = self.parents[0]
+        fresh = resting if not self.rounds and ladder.spans_decades(resting) else None
+        likeliest = ladder.richer(parents[0], generator, fresh)[:3]
+        scores = [self.score(fit) for fit in likeliest]
+        least = min(each.risk for each in scores)
+        found = next(each for each in scores if each.risk <= max(_OVERRULED * least, _CLOSE))
+        if not found.is_adequate:
+            parents.append(self._free_running(parents[0]))
+            fits = ladder.richer(parents[1], generator)
+            if likeliest[0] is not parents[0]:
+                fits.append(ladder.tightened(likeliest[0]))
+            scores += [self.score(fit) for fit in fits if np.isfinite(fit.evidence)]
+            least = min(each.risk for each in scores)
+            close = [each for each in scores if ladder.GAIN * each.risk <= least]
+            found = min(close, key=lambda each: each.fit.determined)
+        self.parents, self.rounds, self.idle = parents, self.rounds + 1, self.idle + 1
+        self.offer(found)
+
+    def offer(self, found: Scored) -> None:
+        margin = _OVERRULED if found.is_adequate else ladder.GAIN
+        if self.best is None or found.risk < margin * self.best.risk:
+            self.best, self.idle = found, 0
+
+    def _linear(self, parent: Fit) -> Fit:
+        if not self.rounds:
+            return ladder.from_short_intervals(candidates.polynomial(parent, 1))
+        tried = [improve(start, ladder.TRIAL_STEPS) for start in candidates.with_state(parent)]
+        return ladder.settled(max(tried, key=lambda fit: fit.evidence))
+
+    def _free_running(self, linear: Fit) -> Fit:
+        fits = [ladder.tightened(linear)]
+        if self.rounds:
+            fits.append(self._linear(self.parents[-1]))
+        return min(fits, key=self._training_error)
+
+    def score(self, fit: Fit) -> Scored:
+        train = self._training_error(fit)
+        return Scored(fit, train, self.forecast_error(fit, self.trials, train))
+
+    def _training_error(self, fit: Fit) -> float:
+        misses, first = [], 0
+        for series in self.train:
+            if first < _ROLLED:
+                misses.append(self._misses(fit, fit.path[fit.nodes.rows[first]], series[:_ROLLED]))
+            first += len(series)
+        return _rms(misses, _LOST)
+
+    def forecast_error(self, fit: Fit, trials: Sequence[Trial], otherwise: float) -> float:
+        misses, (drift, centre) = [], tracking(fit)
+        for trial in trials:
+            nodes, guess = Nodes.of([trial.series[: trial.known]], self.smooth)
+            noise = np.broadcast_to(fit.noise, nodes.values.shape)
+            start = Smoother(nodes, noise, drift, centre).track(fit.terms, guess)[-1]
+            misses.append(self._misses(fit, start, trial.series[trial.known - 1 :])[1:])
+        return _rms(misses, otherwise)
+
+    def _misses(self, fit: Fit, start: np.ndarray, series: Series) -> np.ndarray:
+        tolerance = float(np.clip(1e-2 * np.maximum(fit.noise, fit.drift).max(), 1e-7, 3e-5))
+        path = simulate(fit.terms, start, series, self.smooth, tolerance)[:, : len(fit.noise)]
+        return np.minimum(np.abs(np.where(np.isnan(path), np.inf, path) - series.values), _LOST)
+
+
+def _rms(misses: Sequence[np.ndarray], otherwise: float) -> float:
+    values = np.concatenate([each[~np.isnan(each)] for each in misses] or [np.zeros(0)])
+    return float(np.sqrt(np.mean(values**2))) if len(values) else otherwise
