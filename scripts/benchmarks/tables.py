@@ -17,7 +17,7 @@ _ROWS = 10**6
 def against_pandas(bench: Bench) -> Iterator[Row]:
     rows = np.arange(_ROWS)
     values = pd.DataFrame(np.random.default_rng(0).normal(size=(_ROWS, 3)), columns=[*"abc"])
-    kinds = {
+    kinds: dict[str, dict[str, object]] = {
         "numbers": {"time": rows / 100},
         "1,000 series": {"time": rows % 1000 / 100, "run": rows // 1000},
         "dates": {"time": pd.date_range("2024-01-01", periods=_ROWS, freq="s")},

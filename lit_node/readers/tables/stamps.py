@@ -106,7 +106,9 @@ def _days(column: pd.Series) -> pd.Series:
 
 def _from_numbers(table: Table, parts: dict[str, str]) -> tuple[pd.DatetimeIndex, list[str]]:
     ordinal = "day of year" in parts and not {"month", "day"} <= parts.keys()
-    chosen = ["year"] if ordinal else [part for part in ("year", "month", "day") if part in parts]
+    chosen: list[str] = (
+        ["year"] if ordinal else [part for part in ("year", "month", "day") if part in parts]
+    )
     date = pd.DataFrame({"month": 1, "day": 1} | {p: table.numbers(parts[p]) for p in chosen})
     # Two digits stand for 1969 to 2068, as in POSIX.
     date["year"] += np.select([date.year < 69, date.year < 100], [2000, 1900])

@@ -163,7 +163,12 @@ def tidied(frame: pd.DataFrame, missing: list[str] | None) -> pd.DataFrame:
     if np.isinf(list(codes.values())).any():
         frame = frame.replace([np.inf, -np.inf], np.nan)
     for name in frame.columns[[dtype.kind in "Ob" for dtype in frame.dtypes]]:
-        cells = frame[name].astype("str").str.strip()
+        cells = frame[name].astype("str")
+        # Dates of one length have nothing to tidy, and a million of them would take a while.
+        if is_date(str(cells.iloc[0])) and (sizes := cells.str.len()).min() == sizes.max():
+            frame[name] = cells
+            continue
+        cells = cells.str.strip()
         cells = cells.mask(nothing) if (nothing := cells.isin(words)).any() else cells
         parts = _components(cells)
         if parts is None:

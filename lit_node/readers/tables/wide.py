@@ -37,7 +37,8 @@ def column_per_time(table: Table) -> tuple[Table, Times] | None:
         snapshot[match["variable"] or "value"] = table.numbers(name)
     frame = pd.concat([pd.DataFrame(each, table.lines) for each in snapshots.values()])
     times = np.repeat([time for _, time in snapshots], len(table))
-    return replace(table, frame=frame), Times(times, time_unit(match["unit"]), stacked=True)
+    unit = time_unit(next(iter(found.values()))["unit"])
+    return replace(table, frame=frame), Times(times, unit, stacked=True)
 
 
 def _bare_times(table: Table) -> dict[str, re.Match[str]]:
