@@ -68,7 +68,7 @@ def main(
     plan = {row: jobs_of(row, chosen, instance == "confirmation") for row in _rows(rows, quick)}
 
     def do(job: Job) -> None:
-        if again or "scores" not in job.result():
+        if (again and not data_only) or "scores" not in job.result():
             run(job, patience, gigabytes, data_only)
             for line in table.lines(job.row, [job.result()]) if job.result() else ():
                 say(f"Seed {job.seed}: " + "   ".join(filter(None, [line[0], *line[2:]])))

@@ -128,9 +128,9 @@ def run(job: Job, patience: float, gigabytes: float, data_only: bool) -> None:
     stages = [] if (job.instance.folder / "complete").exists() else [(write_data, math.inf)]
     if not data_only:
         stages.append((_score, 60 * patience * (row.minutes * trainings + 1)))
-        job.home.mkdir(parents=True, exist_ok=True)
-        for old in "result.json", "log.txt":
-            (job.home / old).unlink(missing_ok=True)
+    job.home.mkdir(parents=True, exist_ok=True)
+    for old in "result.json", "log.txt":
+        (job.home / old).unlink(missing_ok=True)
     for work, seconds in stages:
         reason, peak = capped(partial(_recording_failure, work, job), seconds, gigabytes)
         if reason:
