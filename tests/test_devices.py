@@ -52,7 +52,7 @@ def data_for(name):
 
 def prepared(name, **options):
     torch.manual_seed(0)
-    module = lit_node.NeuralODE(getattr(networks, name)(**SETTINGS[name]), **options)
+    module = lit_node.NeuralODE(getattr(networks, name)(**SETTINGS.get(name, {})), **options)
     module.prepare(data_for(name))
     for parameter in module.parameters():
         parameter.data += 0.01 * torch.randn_like(parameter)
@@ -121,7 +121,7 @@ def test_a_training_step_stays_on_the_device_and_reads_nothing_back(name):
         ("SpectralNetwork", "deim_kde", "rbf"),
         ("SpectralNetwork", "adaptive", "optimal"),
         ("ConvNetwork", "uniform", "enkf"),
-        ("ConvNetwork", "top_rhs", "none"),
+        ("FieldNetwork", "top_rhs", "none"),
         ("GlobalGraphNetwork", "random", "optimal"),
     ],
 )
@@ -132,6 +132,15 @@ def test_diagnosis_and_assimilation_stay_on_the_device(name, policy, spreading):
         given = (model.to(GPU), part.states[:], part.times)
         found = [lit_node.diagnose(*given, window=2), lit_node.assimilate(*given, **options)]
     assert all(np.isfinite(each.errors).all() for each in found)
+
+
+def test_every_solver_stays_on_the_device():
+    module, batch = prepared("MlpNetwork")
+    with Placement():
+        model, start = module.model.to(GPU), batch.states[0, 0].to(GPU)
+        for method in METHODS:
+            path = replace(model, solver=Solver(method)).rollout(start, batch.times[0])
+            assert path.device == GPU
 
 
 def test_batches_cut_on_the_device_are_the_hosts():
@@ -233,7 +242,7 @@ def test_the_process_group_gets_the_strategys_timeout(monkeypatch):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", SETTINGS)
+@pytest.mark.parametrize("name", [*SETTINGS, "FieldNetwork"])
 def test_a_networks_rollout_is_the_cpus(name):
     module, batch = prepared(name)
     if name == "GlobalGraphNetwork":
