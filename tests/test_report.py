@@ -77,7 +77,7 @@ def test_the_verdict_owns_up_to_a_blow_up_and_leaves_training_cases_out():
     results = {"seen": good | held, "new": bad | held | {"adaptive/mean_error": 0.02}}
     text = " ".join(verdict({"error": "fluctuation", "time_unit": "s", "test": results}).values())
     for part in (
-        "no better",
+        "It beats the model",
         "after 2 s on new",
         "misses this",
         "blows up at t = 3",

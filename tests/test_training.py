@@ -104,6 +104,7 @@ def test_a_users_file_is_learned_in_its_own_units():
     command(
         "fit --config grid.yaml --data.path waves.nc --run_dir run --wandb.mode disabled",
         "--trainer.max_epochs 2 --deim.every_n_epochs 0 --nudging.every_n_epochs 0",
+        "--baselines.fallback false",
     )
     (result,) = summary("run")["test"].values()
     assert result["mean_error"] < 0.05 < 1 < result["persistence/mean_error"]

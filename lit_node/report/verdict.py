@@ -87,7 +87,7 @@ def accuracy(summary: Mapping[str, Any]) -> str:
     free, theirs = ([error_of(each, m) for each in cases.values()] for m in ("free", rival))
     first = next(iter(cases.values()))
     count = f"{len(cases)} {first['split']} case{'s' * (len(cases) > 1)}"
-    text = f"The free rollout's mean {NORM_LABELS[summary['error']]} on {count}: {_span(free)}."
+    text = f"The free rollout's mean {NORM_LABELS[summary['error']]} on {count}: {_gives(free)}."
     if "network" in methods_of(first):
         own = [error_of(each, "network") for each in cases.values()]
         text += f" That is the reduced model's; the network's is {_gives(own)}."
