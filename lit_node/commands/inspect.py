@@ -8,6 +8,9 @@ from jsonargparse import ArgumentError, ArgumentParser
 
 from lit_node.data.splits import Choice, SplitBy, describe_splits, split_trajectories
 from lit_node.data.trajectory import Trajectory, sample_states
+from lit_node.data.variables import Kinds, describe_inputs
+from lit_node.networks.table import TableNetwork
+from lit_node.numerics.inputs import find_smooth
 from lit_node.plots.overview import overview
 from lit_node.readers import read
 from lit_node.readers.notes import some
@@ -90,7 +93,8 @@ def describe(trajectories: Sequence[Trajectory]) -> Iterator[str]:
 def describe_split(
     trajectories: Sequence[Trajectory], by: SplitBy, val: Choice, test: Choice
 ) -> Iterator[str]:
-    """What `fit` would train on and hold out, given its options `split`, `val` and `test`."""
+    """What `fit` would train on and hold out, given its options `split`, `val` and `test`, and
+    what kinds of variable it would find in a table's training part."""
     try:
         splits = split_trajectories(trajectories, by, val=val, test=test)
     except UserError as error:
@@ -104,3 +108,7 @@ def describe_split(
         for each in splits.train
     )
     yield f"Split: training uses {some(trained)}. {describe_splits(splits)}"
+    if TableNetwork.suits(splits.layout):
+        yield from Kinds.of(splits.train).describe()
+        if inputs := [each.inputs for each in splits.train if each.inputs is not None]:
+            yield from describe_inputs(splits.layout.input_names, find_smooth(inputs))

@@ -11,7 +11,7 @@ from lightning.pytorch.cli import LightningArgumentParser
 from torch import Tensor
 
 from lit_node.commands.sensors import recorded_sensors, report_held_back
-from lit_node.commands.start import Start, find_start
+from lit_node.commands.start import Start, find_start, with_future_inputs
 from lit_node.commands.trained import TrainedRun
 from lit_node.data.outputs import (
     Diagnostics,
@@ -54,7 +54,11 @@ def _add_options(parser: LightningArgumentParser) -> None:
     )
     add("--horizon", type=float, help="How long. Default: as the data, or 100 snapshots.")
     add("--interval", type=float, help="Time between saved states. Default: as in training.")
-    add("--inputs", type=list[float] | None, help="Constant inputs. Default: the case's own.")
+    add(
+        "--inputs",
+        type=list[float] | str | None,
+        help="Constant inputs, or a table of their times and values. Default: the case's own.",
+    )
     add("--sensors", type=str, help="A table of readings: time, position, variable, value.")
     add("--hold_back", type=float, default=0.2, help="The share of sensors kept for scoring.")
     add(
@@ -73,7 +77,12 @@ def predict(options: list[str]) -> None:
         say(failed)
     start = find_start(run)
     model = run.model = model.driven_by(start.source)
-    source, inputs = start.source, _inputs(start.source, settings["inputs"], model)
+    if isinstance(constants := settings["inputs"], str):
+        try:
+            constants = [float(each) for each in constants.split(",")]
+        except ValueError:
+            start, constants = with_future_inputs(start, Path(constants).expanduser(), run), None
+    source, inputs = start.source, _inputs(start.source, constants, model)
     saved = _saved_times(start, settings["horizon"], settings["interval"], model)
     times = own_times(model, source.times, saved[-1])
     output = _output(run, source, len(saved))
@@ -161,8 +170,11 @@ def _output(run: TrainedRun, source: Trajectory, snapshots: int) -> Path:
     settings = run.app.config
     output = Path(settings["output"] or run.folder.path / "predictions.nc").expanduser()
     files = with_sidecars(output, source.layout)
-    for given in (settings["initial_state"], settings["sensors"], settings["data"]["path"]):
-        data = Path(given).expanduser().resolve() if given else None
+    for given in (
+        *(settings[k] for k in ("initial_state", "sensors", "inputs")),
+        settings["data"]["path"],
+    ):
+        data = Path(given).expanduser().resolve() if given and isinstance(given, str) else None
         for file in (each.resolve() for each in files):
             # A file that joined a folder or pattern of data would later be scored as the truth.
             require(

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from lit_node.commands.trained import TrainedRun
+from lit_node.data.geometry import Geometry
 from lit_node.data.starts import missing, with_known_start
 from lit_node.data.trajectory import Case, Trajectory
-from lit_node.model.model import Model
+from lit_node.model.history import start_of, with_history
+from lit_node.model.model import RECENT, Model
 from lit_node.model.prediction import carried_through
-from lit_node.readers.initial import read_initial_state
+from lit_node.readers.initial import read_for, read_initial_state
 from lit_node.support.errors import require
 from lit_node.support.terminal import say
 
@@ -47,6 +49,8 @@ def find_start(run: TrainedRun) -> Start:
         row, end = _row_at(whole, time), whole.times[-1]
     gaps = int(missing(whole.states[row], whole.layout).sum())
     hidden = getattr(model.dynamics, "hidden", 0)
+    if model.dynamics.follows_history and (start := _tracked(model, whole, row, end)):
+        return start
     if row and (hidden or (gaps and time is not None)):
         return _carried(model, whole, row, end, gaps)
     rest = whole.between(row, int(np.searchsorted(whole.times, end, "right")))
@@ -55,6 +59,49 @@ def find_start(run: TrainedRun) -> Start:
         say(case.note)
     source = whole.between(row + len(rest) - len(case.trajectory))
     return Start(source, end, torch.from_numpy(case.trajectory.states[0]))
+
+
+def _tracked(model: Model, whole: Trajectory, row: int, end: float) -> Start | None:
+    """The start on the path that fits the readings before it, as `test` finds it."""
+    case = Case(whole.between(row), "test", past=whole.between(0, row) if row else None)
+    case = with_history(model, case)
+    if (latents := start_of(model, case)) is None:
+        if model.dynamics.needs_history:
+            say("With no history to go by, the hidden states start as they did in training.")
+        return None
+    show, first = whole.layout.clock.show, max(0, row - RECENT)
+    say(
+        "The start is estimated from the readings between t = "
+        f"{show(whole.times[first])} and {show(whole.times[row + case.scored_from - 1])}."
+    )
+    return Start(whole.between(row), end, model.dynamics.decode(latents)[0].cpu(), latents)
+
+
+def with_future_inputs(start: Start, path: Path, run: TrainedRun) -> Start:
+    """The start, followed by a table's times and inputs in place of the data's own."""
+    source, model = start.source, run.model
+    names, now = source.layout.input_names, source.times[0]
+    require(names, "This model takes no inputs. Leave out --inputs.")
+    options = run.app.datamodule.reader_options | {"variables": list(names), "inputs": []}
+    wanted = replace(
+        source.layout, geometry=Geometry.single_point(), names=names, input_names=(), given=()
+    )
+    table, *others = read_for(wanted, path, options | {"series": None})
+    require(not others, f"{path} holds several series. Give the inputs of one.")
+    values, show = table.states[:], source.layout.clock.show
+    require(np.isfinite(values).all(), f"{path} has empty cells. Give every input at every time.")
+    require(
+        table.times[-1] > now and (table.times[0] <= now or source.inputs is not None),
+        f"{path} runs from t = {show(table.times[0])} to {show(table.times[-1])}, and the rollout "
+        f"starts at {show(now)}. Give the inputs from then on, or move --start_time.",
+    )
+    table, later = replace(table, inputs=values), table.times > now
+    first = model.inputs_at(table if table.times[0] <= now else source, source.times[:1])
+    times, inputs = np.r_[now, table.times[later]], np.r_[first, values[later]]
+    unknown = np.broadcast_to(np.nan, (len(times), *source.layout.shape))
+    return replace(
+        start, source=replace(source, times=times, states=unknown, inputs=inputs), end=times[-1]
+    )
 
 
 def _carried(model: Model, whole: Trajectory, row: int, end: float, gaps: int) -> Start:

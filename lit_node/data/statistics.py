@@ -75,14 +75,14 @@ class Statistics(nn.Module):
                 square += values.square().nansum(0)
                 steps += rates.isfinite().sum(0)
                 change += rates.square().nansum(0)
-        for name, seen in zip(layout.names, steps.sum(0), strict=True):
-            require(
-                seen > 0,
-                f"{name} never has two values in a row in the training split. Leave it out.",
-            )
+        for name, seen in zip(layout.names, count.sum(0), strict=True):
+            require(seen > 1, f"{name} has under two values in the training split. Leave it out.")
+        intervals = np.concatenate([np.diff(trajectory.times) for trajectory in trajectories])
         mean = total.sum(0) / count.sum(0)
         scale = (square.sum(0) / count.sum(0) - mean.square()).clamp(min=0).sqrt()
         speed = (change.sum(0) / steps.sum(0)).sqrt()
+        # A channel that is never read twice in a row is taken to move a deviation per interval.
+        speed = torch.where(steps.sum(0) > 0, speed, scale / np.median(intervals))
         # A solver's round-off in a channel that should be constant is no signal to magnify.
         dust = (scale < 1e-30) | (scale < 1e-13 * (origin + mean).abs())
         scale, speed = scale.masked_fill(dust, 0), speed.masked_fill(dust, 0)
@@ -95,6 +95,5 @@ class Statistics(nn.Module):
         mean_field = origin + torch.where(count > 0, total / count, mean)
         statistics.mean_field = mean_field.reshape(layout.shape)
         statistics.evolving = (layout.geometry.mask[:, None] & (speed > 0)).reshape(layout.shape)
-        intervals = np.concatenate([np.diff(trajectory.times) for trajectory in trajectories])
         statistics.interval.fill_(float(f"{np.median(intervals):.12g}"))
         return statistics

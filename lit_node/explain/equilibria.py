@@ -3,9 +3,11 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from lit_node.explain.subject import Subject
 from lit_node.explain.view import Field
+from lit_node.model.table import TableDynamics
 
 # Starts of the root search. Past a few variables each Jacobian is costly, so there are fewer.
 _STARTS, _FEWER_STARTS, _FEW_VARIABLES = 96, 12, 8
@@ -102,6 +104,14 @@ def find_equilibria(subject: Subject, field: Field | None = None) -> list[Equili
     least = _STILL * (typical / extent).max() * extent + np.finfo(float).tiny
     points = roots(field, starts, np.maximum(typical, least))
     points = points[(np.abs((points - low) / extent - 0.5) <= 0.5 + 2 * _MARGIN).all(1)]
+    if isinstance(subject.model.dynamics, TableDynamics) and space.kind == "whole":
+        # A negative amount is no state of the model, and an angle counts in one turn only.
+        dynamics = subject.model.dynamics
+        shown = dynamics.decode(dynamics.encode(torch.from_numpy(points))).numpy()
+        points = points[
+            (np.abs(shown - points) < _SAME_POINT * extent).all(1)
+            & ((points >= 0) | (shown <= 0)).all(1)
+        ]
     distances = [np.linalg.norm((data - point) / extent, axis=1).min() for point in points]
 
     found: list[Equilibrium] = []

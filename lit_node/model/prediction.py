@@ -107,6 +107,8 @@ def states_at(
         for _ in range(len(due) - len(later)):
             yield step.states.mean(0)
         if len(later):
-            clock = np.r_[now, later]
+            # Four times determine the cubic that a smooth input follows within the interval.
+            extra = 2 * any(model.solver.smooth_inputs)
+            clock = np.r_[np.linspace(now, later[0], extra + 2)[:-1], later]
             side = model.stream(step.states, torch.tensor(clock), inputs(clock), None, step.latents)
-            yield from (each.states.mean(0) for each in side if each.index)
+            yield from (each.states.mean(0) for each in side if each.index > extra)

@@ -129,12 +129,17 @@ class Nodes:
         return np.abs(self.lengths[:, None] * bend) / (1 + self.lengths[:, None] * stiffness)
 
 
+def usual_steps(steps: np.ndarray) -> np.ndarray:
+    """The median of the nine intervals around each."""
+    if not len(steps):
+        return steps
+    return np.median(sliding_window_view(np.pad(steps, 4, "reflect"), 9), 1)
+
+
 def _parts(steps: np.ndarray) -> np.ndarray:
     """Into how many intervals to cut each, so that none is over twice as long as those near it."""
-    if not len(steps):
-        return np.zeros(0, int)
-    usual = np.median(sliding_window_view(np.pad(steps, 4, "symmetric"), 9), 1)
-    return np.ceil(np.minimum(steps / (2 * usual), 1e6) - 1e-6).astype(int).clip(min=1)
+    needed = np.minimum(steps / (2 * usual_steps(steps)), _BRIDGE + 1)
+    return np.ceil(needed - 1e-6).astype(int).clip(min=1)
 
 
 def _filled(places: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import lightning
 from torch.utils.data import DataLoader, DistributedSampler
 
+from lit_node.data.gaps import within_gaps, without_gaps
 from lit_node.data.layout import Layout
 from lit_node.data.profile import Profile
 from lit_node.data.seen import Seen, labelled_as_seen
@@ -141,7 +142,7 @@ class DataModule(lightning.LightningDataModule):
 
     @cached_property
     def segments(self) -> Segments:
-        return Segments(self.splits.train)
+        return Segments(without_gaps(self.splits.train))
 
     @property
     def batch_size(self) -> int:
@@ -183,7 +184,7 @@ class DataModule(lightning.LightningDataModule):
 
     def _ready(self, cases: list[Case], scored: int) -> list[Case]:
         """Each case from a state that is known, and cut short after `scored` snapshots."""
-        known = (with_known_start(case, movable=not self.from_start) for case in cases)
+        known = (with_known_start(within_gaps(case), movable=not self.from_start) for case in cases)
         return [
             replace(case, trajectory=case.trajectory.between(0, case.scored_from + scored))
             for case in known

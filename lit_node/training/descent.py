@@ -22,6 +22,20 @@ from lit_node.training.replay import ReplayPool
 from lit_node.training.segments import Batch, Request, SegmentSampler
 from lit_node.training.step_size import measured_step
 
+# The longest interval may be this many times the median, by which fixed steps are measured.
+_UNEVEN = 1000
+
+
+def _require_even_enough(task: Task, solver: Solver) -> None:
+    trajectories = [*task.segments.trajectories, *(case.trajectory for case in task.validation)]
+    longest = max(np.diff(each.times).max(initial=0) for each in trajectories)
+    ratio = longest / float(task.dynamics.statistics.interval)
+    require(
+        solver.is_adaptive or ratio <= _UNEVEN,
+        f"The longest interval is {ratio:.3g} times the median, and fixed solver steps allow "
+        f"{_UNEVEN}. For a table, leave out --model.network; else use --model.solver dopri5.",
+    )
+
 
 class GradientDescent(Training):
     """Matches the network to time differences, and then its rollouts to random segments."""
@@ -44,6 +58,7 @@ class GradientDescent(Training):
             given=len(task.segments.trajectories[0].layout.given),
         )
         self._requests: Iterator[Request] | None = None
+        _require_even_enough(task, solver)
         # Segments that cannot fit, in the memory or in the data, are refused before training.
         self._require_room()
         task.segments.draw(1, self.curriculum.intervals + 1, np.random.default_rng(0))

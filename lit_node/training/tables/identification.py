@@ -89,7 +89,10 @@ class Identification(Training):
         if (search.finished or last) and sum(map(len, part)) < sum(map(len, series)):
             fit = self._on_more(search, series)
         self._hold(fit, search, resting.noise)
-        progress = {name: getattr(search, name) for name in ("parents", "best", "rounds", "idle")}
+        progress = {
+            name: getattr(search, name)
+            for name in ("parents", "best", "rounds", "idle", "evidence")
+        }
         weights = {name: value.cpu() for name, value in self.network.state_dict().items()}
         stored = None if search.finished else _plain(progress)
         return weights, self._solver_for(fit), stored, search.best.train

@@ -6,7 +6,7 @@ terms are also fitted to free rollouts, forecasts decide, and the next round add
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -57,9 +57,8 @@ class Scored:
     @property
     def is_adequate(self) -> bool:
         """Whether the model leaves nothing but noise."""
-        fit = self.fit
-        quiet = (fit.drift < np.maximum(_QUIET * fit.noise, ladder.EXACT)).all()
-        return self.risk < _CLOSE or (fit.memory is None and bool(quiet) and self.risk < _LOST / 2)
+        quiet = self.fit.memory is None and _is_quiet(self.fit)
+        return self.risk < _CLOSE or (quiet and self.risk < _LOST / 2)
 
 
 def tracking(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
@@ -74,7 +73,8 @@ def tracking(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
 class Search:
     """`parents` are the linear fits that the next round's grow from: one of each kind.
 
-    `hidden` is the number of hidden states, if that is not to be found.
+    `hidden` is the number of hidden states, if that is not to be found. `evidence` is the most
+    that any round has reached, and `idle` counts the rounds since `best` last changed.
     """
 
     train: Sequence[Series]
@@ -86,6 +86,7 @@ class Search:
     best: Scored | None = None
     rounds: int = 0
     idle: int = 0
+    evidence: float = -np.inf
 
     @property
     def finished(self) -> bool:
@@ -97,25 +98,28 @@ class Search:
         while self.rounds < (self.hidden or 0):
             linear = self._linear(self.parents[0])
             self.parents, self.rounds = [linear, self._free_running(linear)], self.rounds + 1
-        generator = np.random.default_rng([self.seed, self.rounds])
-        parents = [self._linear(self.parents[0])]
-        resting = self.parents[0]
-        fresh = resting if not self.rounds and ladder.spans_decades(resting) else None
+        generator, parent = np.random.default_rng([self.seed, self.rounds]), self.parents[0]
+        fresh = parent if not self.rounds and ladder.spans_decades(parent) else None
+        parents = [self._linear(parent)]
         likeliest = ladder.richer(parents[0], generator, fresh)[:3]
-        scores = [self.score(fit) for fit in likeliest]
-        least = min(each.risk for each in scores)
-        found = next(each for each in scores if each.risk <= max(_OVERRULED * least, _CLOSE))
-        if not found.is_adequate:
-            parents.append(self._free_running(parents[0]))
-            fits = ladder.richer(parents[1], generator)
-            if likeliest[0] is not parents[0]:
-                fits.append(ladder.tightened(likeliest[0]))
-            scores += [self.score(fit) for fit in fits if np.isfinite(fit.evidence)]
+        likeliest[0] = _without_drift(likeliest[0])
+        self.idle += 1
+        # A hidden state must make the readings likelier, before its forecasts are worth a look.
+        if self.best is None or likeliest[0].evidence > self.evidence + ladder.DECISIVE:
+            self.evidence = likeliest[0].evidence
+            scores = [self.score(fit) for fit in likeliest]
             least = min(each.risk for each in scores)
-            close = [each for each in scores if ladder.GAIN * each.risk <= least]
-            found = min(close, key=lambda each: each.fit.determined)
-        self.parents, self.rounds, self.idle = parents, self.rounds + 1, self.idle + 1
-        self.offer(found)
+            found = next(each for each in scores if each.risk <= max(_OVERRULED * least, _CLOSE))
+            if not found.is_adequate:
+                parents.append(self._free_running(parents[0]))
+                fits = ladder.richer(parents[1], generator)
+                if likeliest[0] is not parents[0]:
+                    fits.append(ladder.tightened(likeliest[0]))
+                found = _simplest(
+                    [*scores, *(self.score(f) for f in fits if np.isfinite(f.evidence))]
+                )
+            self.offer(found)
+        self.parents, self.rounds = parents, self.rounds + 1
 
     def offer(self, found: Scored) -> None:
         margin = _OVERRULED if found.is_adequate else ladder.GAIN
@@ -130,7 +134,7 @@ class Search:
 
     def _free_running(self, linear: Fit) -> Fit:
         fits = [ladder.tightened(linear)]
-        if self.rounds:
+        if self.rounds and len(self.parents) > 1:
             fits.append(self._linear(self.parents[-1]))
         return min(fits, key=self._training_error)
 
@@ -159,6 +163,26 @@ class Search:
         tolerance = float(np.clip(1e-2 * np.maximum(fit.noise, fit.drift).max(), 1e-7, 3e-5))
         path = simulate(fit.terms, start, series, self.smooth, tolerance)[:, : len(fit.noise)]
         return np.minimum(np.abs(np.where(np.isnan(path), np.inf, path) - series.values), _LOST)
+
+
+def _without_drift(fit: Fit) -> Fit:
+    """The same terms with next to no drift, unless the readings are decisively against that."""
+    if _is_quiet(fit) or (fit.drift > fit.noise).any():
+        return fit
+    drift = np.minimum(fit.drift, _QUIET / 10 * fit.noise)
+    quiet = improve(replace(fit, drift=drift), ladder.TRIAL_STEPS)
+    return quiet if _is_quiet(quiet) and quiet.evidence > fit.evidence - ladder.DECISIVE else fit
+
+
+def _is_quiet(fit: Fit) -> bool:
+    return bool((fit.drift < np.maximum(_QUIET * fit.noise, ladder.EXACT)).all())
+
+
+def _simplest(scores: Sequence[Scored]) -> Scored:
+    """Of those that forecast about as well as the best."""
+    least = min(each.risk for each in scores)
+    close = [each for each in scores if ladder.GAIN * each.risk <= least]
+    return min(close, key=lambda each: each.fit.determined)
 
 
 def _rms(misses: Sequence[np.ndarray], otherwise: float) -> float:
