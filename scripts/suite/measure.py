@@ -87,7 +87,7 @@ def stays_bounded(fit: Fit, kept: bool = False) -> bool:
     for case in (splits.test or splits.val)[:_BOUNDED_CASES]:
         run = case.trajectory
         times = run.times[0] + step * np.arange(math.ceil(_DURATIONS * duration / step) + 1)
-        path = model.rollout(run.states[0], times, run.inputs_at(times))
+        path = model.driven_by(run).rollout(run.states[0], times, run.inputs_at(times))
         inside = ~np.isnan(path[0])
         if not (inside.any() and (abs(path - mean) <= reach)[:, inside].all()):
             return False

@@ -31,7 +31,7 @@ _ALLOWED = ("time", "variables", "series", "inputs", "axes", "periodic", "split"
 def predictor(model: Model) -> Predictor:
     def predict(run: Trajectory) -> np.ndarray:
         with warnings.catch_warnings(action="ignore"):  # a blow-up shows in the score
-            return model.rollout(run.states[0], run.times, run.inputs)
+            return model.driven_by(run).rollout(run.states[0], run.times, run.inputs)
 
     return predict
 
