@@ -8,7 +8,7 @@ import numpy as np
 from lit_node.numerics.nodes import POINTS, STAGES, Nodes
 from lit_node.numerics.subsets import best_subset
 from lit_node.numerics.terms import Features, Terms
-from lit_node.training.tables.evidence import FINEST, Fit, linearise
+from lit_node.training.tables.evidence import FINEST, Fit, linearise, prices, smoother_of
 
 # As a share of the noise. New terms are easier to find while the path may still leave the equation.
 _LOOSE = 0.1
@@ -81,6 +81,20 @@ def with_units(fit: Fit, units: int, generator: np.random.Generator) -> Fit:
     return with_terms(fit, terms)
 
 
+@np.errstate(all="ignore")
+def held_closer(fit: Fit, slack: float) -> Fit:
+    """The same terms with a drift of `slack` times the noise, and the noise that this leaves."""
+    noise, memory = np.hypot(fit.noise, fit.drift), np.ones(len(fit.noise))
+    fit = replace(fit, noise=noise, memory=memory, slack=slack)
+    for _ in range(3):
+        point = smoother_of(fit).solve(fit.terms, fit.path, steps=5, enough=0.5)
+        misses = np.abs(point.path[fit.nodes.rows, : len(noise)] - fit.nodes.values)
+        # Nine in ten of Gaussian misses lie within 1.64 deviations, and outliers lie beyond.
+        noise = np.fmax(fit.noise, np.nanquantile(misses, 0.9, axis=0) / 1.64)
+        fit = replace(fit, path=point.path, noise=noise)
+    return fit
+
+
 def running_freely(fit: Fit) -> Fit:
     """From here on, misses count as noise, though they last: this is the output-error method.
 
@@ -105,12 +119,6 @@ def refined(fit: Fit) -> Fit | None:
         return None
     nodes, path = nodes.cut(parts, fit.path)
     return replace(fit, nodes=nodes, path=path)
-
-
-def prices(terms: Terms) -> np.ndarray:
-    """In nats, for naming each monomial among those of its degree or lower."""
-    degrees = (terms.table > 0).sum(1)
-    return np.tile(np.log(np.bincount(degrees).cumsum())[degrees], len(terms.speed))
 
 
 @np.errstate(all="ignore")

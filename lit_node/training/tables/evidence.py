@@ -74,6 +74,12 @@ class Fit:
         return groups
 
 
+def prices(terms: Terms) -> np.ndarray:
+    """In nats, for naming each monomial among those of its degree or lower."""
+    degrees = (terms.table > 0).sum(1)
+    return np.tile(np.log(np.bincount(degrees).cumsum())[degrees], len(terms.speed))
+
+
 def noise_levels(
     noise: np.ndarray, proportional: np.ndarray, values: np.ndarray, zeros: np.ndarray
 ) -> np.ndarray:
@@ -142,7 +148,7 @@ class Quadratic:
         return np.square(defects).mean(-1), np.square(misses - moved[1]).mean(-1)
 
 
-def _smoother(fit: Fit) -> Smoother:
+def smoother_of(fit: Fit) -> Smoother:
     nodes, measured = fit.nodes, len(fit.noise)
     values = fit.path[nodes.rows, :measured]
     noise = noise_levels(fit.noise, fit.proportional, values, fit.zeros)
@@ -153,7 +159,7 @@ def _smoother(fit: Fit) -> Smoother:
 
 
 def linearise(fit: Fit, active: np.ndarray) -> Quadratic:
-    point = _smoother(fit).solve(fit.terms, fit.path, 3, 0.5)
+    point = smoother_of(fit).solve(fit.terms, fit.path, 3, 0.5)
     if not np.isfinite(point.cost) or point.factor is None:
         raise np.linalg.LinAlgError("The path cannot be solved for.")
     return Quadratic(point, fit, active)
@@ -165,6 +171,7 @@ def improve(fit: Fit, steps: int) -> Fit:
     best, damping, idle = replace(fit, evidence=-np.inf), 0.0, 0
     enough = 0.05 + 3e-4 * np.isfinite(fit.nodes.values).sum()
     groups = fit.groups()[fit.active]
+    price = prices(fit.terms)[fit.active].sum() if fit.sparse else 0
     for step in range(steps):
         try:
             cost = linearise(fit, fit.active)
@@ -173,7 +180,7 @@ def improve(fit: Fit, steps: int) -> Fit:
             covariance, volume = cost.posterior(precision)
         except np.linalg.LinAlgError:
             break
-        prior = np.log(precision).sum() / 2 - precision @ cost.weights**2 / 2
+        prior = np.log(precision).sum() / 2 - precision @ cost.weights**2 / 2 - price
         fit = replace(
             fit,
             spreads=spreads,

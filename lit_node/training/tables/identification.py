@@ -119,7 +119,7 @@ class Identification(Training):
             own = own.between(first := max(0, known - RECENT))
             if known - first < len(own):
                 series = self.network.series(without_spikes([own])[0], own.times, own.inputs)
-                trials.append(Trial(series, known - first))
+                trials.append(Trial(series, known - first, case.past is None and not first))
         return trials
 
     def _warm(self, resting: Fit) -> Fit:
@@ -142,7 +142,9 @@ class Identification(Training):
         noise = np.broadcast_to(fit.noise, nodes.values.shape)
         path = Smoother(nodes, noise, *tracking(fit)).track(fit.terms, guess)
         more = improve(replace(fit, nodes=nodes, path=path), ladder.TRIAL_STEPS)
-        error = search.forecast_error(more, search.trials, 0)
+        error = search.forecast_error(
+            more, 0, not search.best.needs_history and len(fit.noise) < fit.path.shape[1]
+        )
         return (
             more if math.isfinite(more.evidence) and ladder.GAIN * error <= search.best.val else fit
         )
@@ -162,18 +164,9 @@ class Identification(Training):
             misfit=fit.noise,
             drift=drift,
             start=start,
-            needs_history=self._needs_history(fit, search),
+            needs_history=search.best.needs_history,
             posterior_factor=factor,
         )
-
-    def _needs_history(self, fit: Fit, search: Search) -> bool:
-        """Unless validation shows that series start alike, as a dose's does."""
-        assert search.best
-        hidden = fit.path.shape[1] > len(fit.noise)
-        if not hidden or any(case.past is not None for case in self.task.validation):
-            return hidden
-        bare = [replace(trial, known=1) for trial in search.trials]
-        return search.forecast_error(fit, bare, 0) > 2 * search.best.val + ladder.EXACT
 
     def _solver_for(self, fit: Fit) -> Solver:
         """RK4 with enough steps, or the stiff solver if that would take too many."""

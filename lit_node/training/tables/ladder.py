@@ -82,8 +82,7 @@ def from_short_intervals(start: Fit, steps: int = _STEPS) -> Fit:
 def tightened(fit: Fit) -> Fit:
     """The fit to free rollouts, reached by holding the path ever closer to the equation."""
     for slack in (0.1, 0.005, FREE_RUNNING):
-        noise, memory = np.maximum(fit.noise, fit.drift / slack), np.ones(len(fit.noise))
-        fit = improve(replace(fit, memory=memory, slack=slack, noise=noise), TRIAL_STEPS)
+        fit = improve(candidates.held_closer(fit, slack), TRIAL_STEPS)
     return settled(candidates.running_freely(fit))
 
 

@@ -32,10 +32,14 @@ _FOLLOWING = 0.05
 
 @dataclass(frozen=True)
 class Trial:
-    """A forecast to score: of the series' later snapshots, from its first `known`."""
+    """A forecast to score: of the series' snapshots after its first `known`.
+
+    If the series is `whole`, its first snapshot alone may also do to start from.
+    """
 
     series: Series
     known: int
+    whole: bool
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class Scored:
     fit: Fit
     train: float
     val: float
+    needs_history: bool
 
     @property
     def risk(self) -> float:
@@ -140,7 +145,13 @@ class Search:
 
     def score(self, fit: Fit) -> Scored:
         train = self._training_error(fit)
-        return Scored(fit, train, self.forecast_error(fit, self.trials, train))
+        val, hidden = self.forecast_error(fit, train), fit.path.shape[1] > len(fit.noise)
+        if hidden and self.trials and all(trial.whole for trial in self.trials):
+            # Series may all start alike, as a dose's do. Then all of a test's snapshots are scored.
+            bare = self.forecast_error(fit, train, bare=True)
+            if bare < max(_OVERRULED * val, _CLOSE):
+                return Scored(fit, train, bare, False)
+        return Scored(fit, train, val, hidden)
 
     def _training_error(self, fit: Fit) -> float:
         misses, first = [], 0
@@ -150,13 +161,14 @@ class Search:
             first += len(series)
         return _rms(misses, _LOST)
 
-    def forecast_error(self, fit: Fit, trials: Sequence[Trial], otherwise: float) -> float:
+    def forecast_error(self, fit: Fit, otherwise: float, bare: bool = False) -> float:
         misses, (drift, centre) = [], tracking(fit)
-        for trial in trials:
-            nodes, guess = Nodes.of([trial.series[: trial.known]], self.smooth)
+        for trial in self.trials:
+            known = 1 if bare else trial.known
+            nodes, guess = Nodes.of([trial.series[:known]], self.smooth)
             noise = np.broadcast_to(fit.noise, nodes.values.shape)
             start = Smoother(nodes, noise, drift, centre).track(fit.terms, guess)[-1]
-            misses.append(self._misses(fit, start, trial.series[trial.known - 1 :])[1:])
+            misses.append(self._misses(fit, start, trial.series[known - 1 :])[1:])
         return _rms(misses, otherwise)
 
     def _misses(self, fit: Fit, start: np.ndarray, series: Series) -> np.ndarray:
