@@ -146,6 +146,34 @@ def pruned(fit: Fit, degree: int) -> Fit | None:
     )
 
 
+def whitened(fit: Fit) -> Fit:
+    """The same linear model, with hidden states of unit size that repeat no other state.
+
+    Any mix of the states fits equally well, but only in such a one do the priors mean anything.
+    """
+    terms, measured, width = fit.terms, len(fit.noise), fit.path.shape[1]
+    own = terms.features
+    plain = np.flatnonzero((own.columns < width) & (own.turn == 0) & ~own.divisors.any(1))
+    states, hidden = own.columns[plain], np.flatnonzero(own.columns[plain] >= measured)
+    if not len(hidden):
+        return fit
+    # Gram and Schmidt's process, as a map of [1, states] that leaves the measured ones alone.
+    values = np.c_[np.ones(len(fit.nodes.rows)), fit.path[fit.nodes.rows][:, states]]
+    gram = values.T @ values / len(values) + FINEST**2 * np.eye(1 + len(states))
+    change = np.eye(len(gram))
+    change[1 + hidden] = np.linalg.inv(np.linalg.cholesky(gram))[1 + hidden]
+    path = fit.path.copy()
+    path[:, states] = np.c_[np.ones(len(path)), path[:, states]] @ change[1:].T
+    # The monomials are [1, states + shift].
+    shifted = np.eye(len(gram))
+    shifted[1:, 0] = own.shift[plain]
+    rates, columns = terms.parts[0] * terms.speed[:, None], np.r_[0, 1 + plain]
+    rates[states] = change[1:, 1:] @ rates[states]
+    rates[:, columns] = rates[:, columns] @ shifted @ np.linalg.inv(shifted @ change)
+    weights = rates / np.where(terms.speed > 0, terms.speed, 1)[:, None]
+    return with_terms(replace(fit, path=path), terms.moved(weights.ravel()))
+
+
 def with_state(fit: Fit) -> Iterator[Fit]:
     """Linear fits with one more hidden state, which starts as a lagged copy of some signal.
 

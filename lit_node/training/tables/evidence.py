@@ -244,10 +244,9 @@ def _spreads(cost: Quadratic, fit: Fit, groups: np.ndarray) -> np.ndarray:
         precision = spreads[groups] ** -2.0
         covariance = cost.posterior(precision)[0]
         determined = np.bincount(groups, 1 - precision * covariance.diagonal(), count).clip(min=0)
-        weights = cost.weights
-        if not fit.terms.units:
-            weights = weights + cost.step(precision, covariance)
-        squares = np.bincount(groups, weights**2, count)
+        # The weights may not get as far as the step promises, so the larger sum counts.
+        ahead = cost.weights + (0 if fit.terms.units else cost.step(precision, covariance))
+        squares = np.maximum(*(np.bincount(groups, w**2, count) for w in (cost.weights, ahead)))
         spreads = np.sqrt((squares + seen**2) / (determined + seen))
         spreads = spreads.clip(fit.spreads / 3, fit.spreads * 10)
     return spreads

@@ -135,10 +135,15 @@ class Search:
         if not self.rounds:
             return ladder.from_short_intervals(candidates.polynomial(parent, 1))
         tried = [improve(start, ladder.TRIAL_STEPS) for start in candidates.with_state(parent)]
-        return ladder.settled(max(tried, key=lambda fit: fit.evidence))
+        best = max(tried, key=lambda fit: fit.evidence)
+        return ladder.settled(
+            candidates.whitened(improve(candidates.whitened(best), ladder.TRIAL_STEPS))
+        )
 
     def _free_running(self, linear: Fit) -> Fit:
         fits = [ladder.tightened(linear)]
+        if self.rounds:
+            fits = [ladder.settled(candidates.whitened(fits[0]))]
         if self.rounds and len(self.parents) > 1:
             fits.append(self._linear(self.parents[-1]))
         return min(fits, key=self._training_error)
