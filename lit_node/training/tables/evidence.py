@@ -26,6 +26,8 @@ FREE_RUNNING = 1e-4
 _HIDDEN_DRIFT = 0.03
 # A difference that is this much smaller than its terms has lost too many digits.
 _CANCELLED = 1e7
+# New units do nothing yet, so the evidence would switch them off. They get this many steps first.
+_UNITS_SETTLE = 6
 # Random vectors that count the degrees of freedom (Hutchinson's estimator).
 _PROBES = 8
 # The shares of the noise's variance that may be in proportion to the reading.
@@ -171,11 +173,12 @@ def improve(fit: Fit, steps: int) -> Fit:
     best, damping, idle = replace(fit, evidence=-np.inf), 0.0, 0
     enough = 0.05 + 3e-4 * np.isfinite(fit.nodes.values).sum()
     groups = fit.groups()[fit.active]
+    patience = _UNITS_SETTLE if fit.terms.units and not fit.terms.parts[1].any(0).all() else 0
     price = prices(fit.terms)[fit.active].sum() if fit.sparse else 0
     for step in range(steps):
         try:
             cost = linearise(fit, fit.active)
-            spreads = _spreads(cost, fit, groups) if step else fit.spreads
+            spreads = _spreads(cost, fit, groups) if step > patience else fit.spreads
             precision = spreads[groups] ** -2.0
             covariance, volume = cost.posterior(precision)
         except np.linalg.LinAlgError:
@@ -189,7 +192,7 @@ def improve(fit: Fit, steps: int) -> Fit:
             determined=float(len(precision) - precision @ covariance.diagonal()),
             covariance=covariance * np.outer(cost.sizes, cost.sizes),
         )
-        idle = 0 if fit.evidence > best.evidence + enough else idle + 1
+        idle = 0 if fit.evidence > best.evidence + enough or step <= patience else idle + 1
         best = fit if fit.evidence > best.evidence else best
         if idle >= 3:
             break

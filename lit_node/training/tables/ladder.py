@@ -31,7 +31,8 @@ def _weight_count(fit: Fit, degree: int, units: int) -> int:
 
 def _is_affordable(fit: Fit, degree: int, units: int) -> bool:
     weights = _weight_count(fit, degree, units)
-    return weights <= _MOST_WEIGHTS and weights * fit.path.size <= MOST_VALUES
+    # Units take some eight times the steps that a polynomial does.
+    return weights <= _MOST_WEIGHTS and weights * fit.path.size <= MOST_VALUES / (8 if units else 1)
 
 
 def _is_exact(fit: Fit) -> bool:
