@@ -1,15 +1,19 @@
-# Your own grid: fit --config grid.yaml --data.path FILE.nc
+# Your own grid: fit --data.path FILE.nc
 model:
   network:
-    class_path: lit_node.networks.SpectralNetwork
-  solver: rk4
-  derivative_epochs: null  # these two come from the noise in the data
+    class_path: lit_node.networks.FieldNetwork
+  solver: auto  # an exponential Runge-Kutta method, with the order and the step that fit best
   rollout_length: null
+  learning_rate: 1.0e-2
+  # These two, and the batch size, only steer networks that train by gradient descent alone.
+  derivative_epochs: null
   ramp_epochs: 2
 data:
-  batch_size: null  # from the size of a state
-  batches_per_epoch: null  # from the rollout length
+  batch_size: null
+  batches_per_epoch: 200
+deim:
+  every_n_epochs: 10
 nudging:
-  every_n_epochs: 5
+  every_n_epochs: 10
 trainer:
-  max_epochs: 20
+  max_epochs: 20  # it stops sooner if a few terms explain the data

@@ -13,10 +13,13 @@ GHOSTS = 2
 # By order, the points in a stencil of second-order accuracy. Fourth order takes two more.
 _COMPACT_WIDTHS = (1, 3, 3, 5, 5)
 _CUBIC = 4
+# Beyond this many points, an unsymmetric eigenproblem takes seconds.
+_WIDE_MODES = 512
+_GIVEN = ("held", "tied")
 
-# "held": the end point itself is given. "value": the wall beyond it holds a value. "flux": the
-# wall holds the slope, which also stands for an open end.
-WallKind = Literal["held", "value", "flux"]
+# "held": the end point itself is given. "tied": it copies its neighbour. "value": the wall beyond
+# it holds a value. "flux": the wall holds the slope, which also stands for an open end.
+WallKind = Literal["held", "tied", "value", "flux"]
 
 
 class Wall(NamedTuple):
@@ -73,7 +76,7 @@ class BoundedAxis:
         before[0] -= before[0] == before[1]
         after[0] += after[0] == after[1]
         self.padded = np.r_[before, inside, after[::-1]]
-        self._modes: dict[tuple[WallKind, WallKind], Modes] = {}
+        self._modes: dict[tuple[tuple[WallKind, WallKind], bool], Modes] = {}
 
     @cached_property
     def widths(self) -> np.ndarray:
@@ -96,6 +99,12 @@ class BoundedAxis:
             if kind == "held":
                 matrix[rows] = difference_matrix(self.points, self.padded[rows], 0, _CUBIC)
                 continue
+            if kind == "tied":
+                inward = 1 if rows[0] == 0 else -1
+                end = rows[0] + inward * GHOSTS
+                matrix[end] = matrix[end + inward]
+                matrix[rows, (images + inward).clip(0, self.size - 1)] = 1
+                continue
             matrix[rows, images] = 1 if kind == "flux" else -1
             if kind == "value" and steady:
                 matrix[rows] += 2 * difference_matrix(self.points, np.array([position]), 0, 2)
@@ -110,25 +119,33 @@ class BoundedAxis:
         """A derivative on the points themselves, with the walls' rules built in."""
         return self.derivative(order, compact)[GHOSTS:-GHOSTS] @ self.extension(kinds)
 
-    def modes(self, kinds: tuple[WallKind, WallKind]) -> Modes:
-        """Of the three-point second derivative. A held end has no part in any, and adds a zero."""
-        if kinds not in self._modes:
-            free = slice(int(kinds[0] == "held"), self.size - (kinds[1] == "held"))
-            second, roots = self.closed(2, True, kinds)[free, free], np.sqrt(self.widths[free])
-            analysis, synthesis = np.zeros((2, self.size, self.size))
-            if len(roots):
-                beside = np.sqrt(np.diag(second, 1) * np.diag(second, -1))
-                vectors = eigh_tridiagonal(np.diag(second), beside)[1]
-                analysis[free, free], synthesis[free, free] = (
-                    vectors.T * roots,
-                    vectors / roots[:, None],
-                )
-            self._modes[kinds] = Modes(analysis, synthesis)
-        return self._modes[kinds]
+    def modes(self, kinds: tuple[WallKind, WallKind], compact: bool) -> Modes:
+        """Of the second derivative. A held or tied end adds a mode of zeros."""
+        if (kinds, compact) in self._modes:
+            return self._modes[kinds, compact]
+        free = slice(int(kinds[0] in _GIVEN), self.size - (kinds[1] in _GIVEN))
+        roots = np.sqrt(self.widths[free])
+        second = roots[:, None] * self.closed(2, compact, kinds)[free, free] / roots
+        analysis, synthesis = np.zeros((2, self.size, self.size))
+        if compact and len(roots):
+            beside = np.sqrt(np.diag(second, 1) * np.diag(second, -1))
+            vectors = eigh_tridiagonal(np.diag(second), beside)[1]
+            analysis[free, free], synthesis[free, free] = vectors.T, vectors
+        elif len(roots):
+            # Wide stencils are not symmetric. On a long axis, or if their modes are not real,
+            # those of the compact one stand in.
+            vectors = np.linalg.eig(second)[1] if self.size <= _WIDE_MODES else None
+            if vectors is None or np.iscomplexobj(vectors):
+                return self.modes(kinds, True)
+            analysis[free, free], synthesis[free, free] = np.linalg.inv(vectors), vectors
+        analysis[:, free] *= roots
+        synthesis[free] /= roots[:, None]
+        found = Modes(analysis, self.extension(kinds)[GHOSTS:-GHOSTS] @ synthesis)
+        return self._modes.setdefault((kinds, compact), found)
 
     def symbol(self, order: int, compact: bool, kinds: tuple[WallKind, WallKind]) -> np.ndarray:
         """The diagonal of a derivative in the modes. An odd one mixes them, and gives zero."""
         if order % 2 or not order:
             return np.full(self.size, float(not order))
-        analysis, synthesis = self.modes(kinds)
+        analysis, synthesis = self.modes(kinds, compact)
         return np.einsum("mp,pm->m", analysis, self.closed(order, compact, kinds) @ synthesis)

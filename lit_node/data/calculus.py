@@ -131,6 +131,11 @@ class Calculus:
             fields = along(fields, self._by_channel(("extend", steady), number, make), number)
         return fields
 
+    def tie(self, fields: Tensor) -> Tensor:
+        """All the channels, with each tied end a copy of its neighbour."""
+        tied = any("tied" in wall.kinds for axis in self.bounded.values() for wall in axis.walls)
+        return self.crop(self.extend(fields)) if tied else fields
+
     def pad(self, fields: Tensor) -> Tensor:
         """With zeros at the ghost points."""
         sizes = [GHOSTS * (axis in self.bounded) for axis in range(self.ndim)[::-1] for _ in "ab"]
@@ -171,7 +176,7 @@ class Calculus:
 
     def _turn(self, fields: Tensor, part: int, channel: int | None) -> Tensor:
         for number, axis in self.bounded.items():
-            make = lambda kinds, axis=axis: axis.modes(kinds)[part]  # noqa: E731
+            make = lambda kinds, axis=axis: axis.modes(kinds, self.scheme.compact)[part]  # noqa: E731
             matrix = self._by_channel(("modes", part), number, make)
             own = matrix if channel is None or matrix.ndim == 2 else matrix[channel]
             fields = along(fields, own, number)
@@ -205,9 +210,9 @@ class Calculus:
             number: tuple("value" if wall.distance else "held" for wall in axis.walls)
             for number, axis in self.bounded.items()
         }
+        compact = self.scheme.compact
 
         def inverse() -> np.ndarray:
-            compact = self.scheme.compact
             lines = {n: axis.symbol(2, compact).real for n, axis in self.periodic.items()}
             lines |= {n: axis.symbol(2, compact, kinds[n]) for n, axis in self.bounded.items()}
             # The axes have lengths of their own, and the Laplacian needs one for all.
@@ -219,11 +224,13 @@ class Calculus:
 
         spectrum = self.crop(spectrum)
         for n, axis in self.bounded.items():
-            into = self.table(("potential", n), lambda a=axis, k=kinds[n]: a.modes(k).analysis)  # type: ignore[misc]
+            into = self.table(
+                ("potential", n), lambda a=axis, k=kinds[n]: a.modes(k, compact).analysis
+            )  # type: ignore[misc]
             spectrum = along(spectrum, into, n)
         spectrum = spectrum * self.table("inverse", inverse)
         for n, axis in self.bounded.items():
-            make = lambda a=axis, k=kinds[n]: a.extension(k) @ a.modes(k).synthesis  # noqa: E731
+            make = lambda a=axis, k=kinds[n]: a.extension(k) @ a.modes(k, compact).synthesis  # noqa: E731
             spectrum = along(spectrum, self.table(("back", n), make), n)
         return spectrum
 

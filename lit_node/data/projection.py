@@ -69,7 +69,7 @@ class Projection:
             slope[:, end] *= kind != "held"
             # An open end has zero pressure, and a wall without slip has nothing left to correct.
             sticks = all(wall.kinds[channel] == "held" for channel in self.channels)
-            rows[end] = kind != "flux" and not sticks
+            rows[end] = kind in ("held", "value") and not sticks
         return slope, np.flatnonzero(rows)
 
     def pressure(self, component: Tensor, axis: int) -> Tensor:

@@ -35,13 +35,13 @@ def select(
         gram: A'A, positive definite.
         moments: A'y.
         total: y'y.
-        prices: The share of the residual that each column must explain to be kept.
+        prices: The share of the residual that each column must explain to be kept. 0 keeps it.
         start: Columns to begin from.
         most: Columns to keep at most.
         floor: The residual that round-off alone would leave. A column must explain that too.
     """
     sizes = np.sqrt(np.diag(gram))
-    extra = floor * prices / prices.min()
+    extra = floor * prices / np.median(prices) + 1e-300
     moments, chosen = moments / sizes, list(start)
 
     def solved() -> tuple[np.ndarray, np.ndarray, float]:

@@ -7,24 +7,27 @@ from lit_node.data.modes import PodModes
 from lit_node.data.profile import Profile
 from lit_node.model.model import Model
 from lit_node.model.table import dynamics_for
-from lit_node.networks import MlpNetwork, Network, TableNetwork
+from lit_node.networks import FieldNetwork, MlpNetwork, Network, TableNetwork
 from lit_node.networks.table import MAX_COLUMNS
 from lit_node.numerics.integrate import Solver
 from lit_node.support.errors import require
 from lit_node.support.terminal import say
 from lit_node.training.descent import GradientDescent
+from lit_node.training.field.stages import FieldTraining
 from lit_node.training.method import Training
 from lit_node.training.segments import Segments
 from lit_node.training.tables.identification import Identification
 
 # Enough states for a network to find its POD modes or its spectrum.
 _CALIBRATION_STATES = 400
-# Networks that have a better way to train than gradient descent.
-_METHODS: dict[type[Network], type[Training]] = {TableNetwork: Identification}
 
 
-def training_for(network: Network) -> type[Training]:
-    return _METHODS.get(type(network), GradientDescent)
+def training_for(network: Network, hidden: int) -> type[Training]:
+    """The default networks have better ways to train than gradient descent."""
+    if isinstance(network, TableNetwork):
+        return Identification
+    # Terms cannot be chosen by regression on channels that were never measured.
+    return FieldTraining if isinstance(network, FieldNetwork) and not hidden else GradientDescent
 
 
 def network_for_table(network: Network, layout: Layout) -> Network:

@@ -37,7 +37,11 @@ def step_bytes(
     latent = dynamics.encode(statistics.fill(sample.states[:1, 0].to(device)))
     inputs = None if sample.inputs is None else sample.inputs[:1, 0].to(device)
     call = kept_bytes(dynamics.bind(), latent, sample.times[:1, 0].to(device), inputs)
-    calls = solver.stages * solver.substeps(float(statistics.interval)) * (1 if recomputed else intervals)
+    calls = (
+        solver.stages
+        * solver.substeps(float(statistics.interval))
+        * (1 if recomputed else intervals)
+    )
     return call * calls + _COPIES * latent.nbytes * intervals
 
 

@@ -161,7 +161,8 @@ class NeuralODE(lightning.LightningModule):
         """Copy another model's weights, and the scaling that they rest on."""
         model.layout.require_same(self.layout, "the warm start", "The data")
         shapes, own = (
-            {k: v.shape for k, v in d.state_dict().items()} for d in (model.dynamics, self.dynamics)
+            {k: v.shape for k, v in d.state_dict().items() if not k.endswith("_extra_state")}
+            for d in (model.dynamics, self.dynamics)
         )
         require(
             shapes == own or (shapes.keys() == own.keys() and self._is_table),
@@ -201,7 +202,7 @@ class NeuralODE(lightning.LightningModule):
             self.seed,
             hidden,
         )
-        self.method = training_for(self.network)(task, self.settings, self.solver)
+        self.method = training_for(self.network, hidden or 0)(task, self.settings, self.solver)
         self.automatic_optimization = self.method.automatic
 
     def _position(self) -> Position:

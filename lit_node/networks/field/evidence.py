@@ -1,7 +1,7 @@
 """What the training states show of their walls and constraints, before any fitting."""
 
 from collections.abc import Iterator, Sequence
-from itertools import permutations
+from itertools import permutations, product
 
 import numpy as np
 import torch
@@ -25,6 +25,8 @@ _VALUE_WALL, _HALF_CELL = 0.7, 5 / 12
 # Beside a wall with no flux, the first two differences from the end point are as 1 to 4 if that
 # point lies on the wall, and as 1 to 3 if it lies half a cell inside.
 _ON_THE_WALL = 7 / 24
+# An end point is a copy of its neighbour if they differ by this share of the next difference.
+_COPIED = 1e-3
 # A divergence under this share of its parts is taken for the error of measuring a zero.
 _SOLENOIDAL = 0.15
 _MOST_CHANNELS_SEARCHED = 8
@@ -106,14 +108,19 @@ def _wall(near: Tensor, held: list[bool], even: bool, given: Tensor) -> Wall:
     """From the departures (channel, depth, sample) at the three points nearest to it."""
     # A channel that is given everywhere says nothing of where the wall is.
     moving = ~given.flatten(1).all(1)
-    if (torch.tensor(held) & moving).any() or not moving.any():
-        return Wall(0, tuple("held" if each else "flux" for each in held))
     end, second, third = near.double().unbind(1)
+    tied = (end - second).norm(dim=1) < _COPIED * (third - second).norm(dim=1)
+    if ((torch.tensor(held) | tied) & moving).any() or not moving.any():
+        pairs = zip(held, tied, strict=True)
+        return Wall(
+            0, tuple("held" if still else "tied" if copy else "flux" for still, copy in pairs)
+        )
     follows = ((end * second).sum(1) / second.square().sum(1)).nan_to_num(1)
     valued = (follows < _VALUE_WALL) & moving
     kinds: tuple[WallKind, ...] = tuple("value" if each else "flux" for each in valued)
     if valued.any():
-        share = float(follows[valued].mean().clamp(min=0.01))
+        # A channel that meets the wall with no slope follows less, and would misplace it.
+        share = float(follows[valued].max().clamp(min=0.01))
         return Wall((0.5 if share < _HALF_CELL else 1) if even else share / (1 - share), kinds)
     ratio = ((second - end) * (third - end))[moving].sum() / (third - end)[moving].square().sum()
     return Wall(0 if ratio < _ON_THE_WALL else 0.5, kinds)
@@ -197,8 +204,37 @@ def wall_markers(grid: Grid, walls: Sequence[tuple[Wall, Wall] | None], free: Te
             edges, obstacles = markers[:, axis, side].movedim(1 + axis, 1)
             obstacles.copy_((moving & ~moving.roll(shift, axis)).movedim(axis, 0))
             if pair:
-                depth = int(not moving.select(axis, -side).any())
+                depth = int(not moving.select(axis, -side).any() or "tied" in pair[side].kinds)
                 edges[-1 - depth if side else depth] = True
                 obstacles[-side] = False
                 obstacles &= ~edges
     return markers.flatten(0, 2)
+
+
+def obstacle_fill(grid: Grid, states: Tensor) -> tuple[Tensor, list[float]]:
+    """The mean state, carried straight on into any obstacle, and how each channel behaves there.
+
+    That is 1 if the obstacle follows the flow beside it, as an insulated one does, and 0 if it
+    holds its value.
+    """
+    inside, centre = grid.mask.reshape(grid.shape), states.mean(0)
+    departures, count = states - centre, torch.zeros(grid.shape)
+    total, shared, squares = torch.zeros_like(centre), *torch.zeros(2, len(centre)).double()
+    for axis, shift in product(range(-grid.ndim, 0), (1, -1)):
+        faces = ~inside & inside.roll(shift, axis) & inside.roll(2 * shift, axis)
+        total += faces * (2 * centre.roll(shift, axis) - centre.roll(2 * shift, axis))
+        count += faces
+        first, second = (departures.roll(n * shift, axis)[:, :, faces] for n in (1, 2))
+        shared += (first * second).sum((0, 2))
+        squares += second.square().sum((0, 2))
+    centre = torch.where(count > 0, total / count, centre)
+    follows = (shared > _VALUE_WALL * squares).double().tolist()
+    return centre.flatten(1)[:, nearest(inside | (count > 0))].view_as(centre), follows
+
+
+def nearest(known: Tensor) -> Tensor:
+    """For every point of a grid, the flat index of the nearest that is `known`."""
+    found = ndimage.distance_transform_edt(
+        ~known.numpy(), return_distances=False, return_indices=True
+    )
+    return torch.from_numpy(np.ravel_multi_index(found, known.shape)).flatten()

@@ -45,6 +45,7 @@ class FieldNetwork(Network):
     driven: Tensor
     gains: Tensor
     markers: Tensor
+    nearest: Tensor
     pace: Tensor
     input_mean: Tensor
     input_scale: Tensor
@@ -71,6 +72,9 @@ class FieldNetwork(Network):
         self.register_buffer("driven", torch.zeros(shape, dtype=torch.bool))
         self.register_buffer("gains", torch.zeros(known and known + 1, *shape))
         self.register_buffer("markers", torch.zeros(4 * grid.ndim, *grid.shape, dtype=torch.bool))
+        self.register_buffer(
+            "nearest", evidence.nearest(grid.mask.view(grid.shape)), persistent=False
+        )
         self.register_buffer("pace", torch.ones(channels))
         self.register_buffer("input_mean", torch.zeros(known, dtype=torch.float64))
         self.register_buffer("input_scale", torch.ones(known, dtype=torch.float64))
@@ -86,10 +90,13 @@ class FieldNetwork(Network):
         """A hidden channel has no data, so it takes after the measured ones."""
         grid, states, seen = self.grid, states.movedim(-1, 1), len(profile.statistics.mean)
         held, conserved = evidence.held_and_conserved(profile, grid)
+        layout = profile.trajectories[0].layout
+        held[[name in layout.given for name in layout.names]] = True
         if len(self.gains):
             self.driven[:seen], self.gains[:, :seen] = evidence.driven_values(profile, held)
         self.free[:seen], self.free[seen:] = ~(held | self.driven[:seen]), ~held.all(0)
-        self.centre.copy_(states.mean(0))
+        centre, follows = evidence.obstacle_fill(grid, states)
+        self.centre.copy_(centre)
         self.pace.copy_(profile.statistics.padded(len(self.pace) - seen)["rate_scale"])
         self.input_mean.copy_(profile.conditions_mean[:-1])
         self.input_scale.copy_(profile.conditions_scale[:-1])
@@ -99,7 +106,9 @@ class FieldNetwork(Network):
             tuple(walls),
             tuple(evidence.typical_lengths(grid, states)),
             (*conserved, *[False] * (len(self.pace) - seen)),
+            follows=() if grid.mask.all() else tuple(follows),
             scalings=tuple(evidence.input_scalings(profile)),
+            forced=bool(layout.given),
             driven=bool(self.driven.any()),
             # Gradient descent, which hidden states need, chooses no terms.
             closed=seen < len(self.pace),

@@ -28,6 +28,7 @@ class Parts(NamedTuple):
     driven: Tensor
     gains: Tensor
     markers: Tensor
+    nearest: Tensor
     pace: Tensor
     input_mean: Tensor
     input_scale: Tensor
@@ -140,14 +141,31 @@ class Rate(Semilinear):
     def matrix(self, inputs: Tensor | None) -> Tensor:
         return self._coefficients(inputs).matrix
 
+    def with_given(self, state: Tensor, data: Tensor) -> Tensor:
+        """The state, with any forcing fields as the data has them."""
+        if not self.structure.forced:
+            return state
+        return torch.where(self.parts.free.flatten(1).any(1), state, data)
+
     def _with_driven(self, fields: Tensor, inputs: Tensor | None) -> Tensor:
         if not self.structure.driven or (known := self._standardised(inputs)) is None:
             return fields
         given = self.parts.gains[0] + torch.tensordot(known, self.parts.gains[1:], 1)
         return torch.where(self.parts.driven, given, fields)
 
+    @cached_property
+    def _passed(self) -> Tensor:
+        """The share of the nearest departure from the mean that each point takes, obstacles too."""
+        own, nearest = self.structure.follows, self.parts.nearest
+        follows = self.calculus.table(("follows", own), lambda: np.array(own)).view_as(self.pace)
+        inside = nearest == torch.arange(len(nearest), device=nearest.device)
+        return torch.where(inside.view(self.calculus.shape), 1, follows)
+
     def factors(self, fields: Tensor, inputs: Tensor | None) -> Factors:
         fields = self._with_driven(fields, inputs)
+        if self.structure.follows:
+            departures = (fields - self.parts.centre).flatten(2).index_select(2, self.parts.nearest)
+            fields = torch.addcmul(self.parts.centre, departures.view(fields.shape), self._passed)
         if self.calculus.bounded:
             fields = self.calculus.extend(fields) + self.wall_values
         return Factors(self.calculus, fields, self.markers)
@@ -210,7 +228,7 @@ class Rate(Semilinear):
 
     def constrained(self, rates: Tensor) -> Tensor:
         rates = self.balanced(rates)
-        return self.projection(rates) * self.free if self.projection else rates
+        return self.calculus.tie(self.projection(rates) * self.free if self.projection else rates)
 
     def to_modes(self, increment: Tensor) -> Tensor:
         return self.calculus.to_modes(increment.movedim(-1, 1))
@@ -219,7 +237,9 @@ class Rate(Semilinear):
         return (self.calculus.from_modes(modes) * self.free).movedim(1, -1)
 
     def settled(self, state: Tensor, increment: Tensor, inputs: Tensor | None) -> Tensor:
-        fields = state.movedim(-1, 1) + self.constrained(increment.movedim(-1, 1))
+        """The rates are projected, and the step is not. Projecting both is unstable beside a stiff
+        wall, and this is not (Liu, Liu and Pego, 2007)."""
+        fields = state.movedim(-1, 1) + self.calculus.tie(self.balanced(increment.movedim(-1, 1)))
         return self._with_driven(fields, inputs).movedim(1, -1)
 
 

@@ -19,10 +19,12 @@ class Structure:
         walls: A pair for each bounded axis, and None for a periodic one.
         lengths: Per axis, the unit of length of the derivatives.
         conserved: Per channel, whether its total is kept.
+        follows: If there is an obstacle, 1 for each channel that is insulated from it, else 0.
         components: The channels whose divergence is kept, each with its factor.
         occupied: Per periodic axis, the highest wave that the data holds.
         scalings: The functions of the inputs that may multiply a term, after the constant 1.
         driven: Whether the inputs prescribe any values.
+        forced: Whether the data gives any channel, which then keeps its value over an interval.
         scheme: The discretisation.
         entries: The terms in use, one for each weight.
         mapped: Those whose coefficient also depends on place, one for each map.
@@ -32,10 +34,12 @@ class Structure:
     walls: tuple[tuple[Wall, Wall] | None, ...]
     lengths: tuple[float, ...]
     conserved: tuple[bool, ...]
+    follows: tuple[float, ...] = ()
     components: tuple[tuple[int, float], ...] = ()
     occupied: tuple[int, ...] = ()
     scalings: tuple[tuple[int, int, float], ...] = ()
     driven: bool = False
+    forced: bool = False
     scheme: Scheme = Scheme()  # noqa: RUF009 (a tuple)
     entries: tuple[Entry, ...] = ()
     mapped: tuple[Entry, ...] = ()

@@ -1,0 +1,1 @@
+"""Training a FieldNetwork through its solver, part by part."""

@@ -1,0 +1,212 @@
+"""One round of fitting the terms: linearise, choose a few, and fit those through the solver."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_node.data.calculus import Scheme
+from lit_node.model.dynamics import NeuralDynamics
+from lit_node.networks.field.terms import Entry, library, local_terms
+from lit_node.numerics.integrate import Solver
+from lit_node.numerics.quasi_newton import minimise
+from lit_node.training.field.choice import Choice, LinearProblem
+from lit_node.training.field.discretisation import Ladder, schemes
+from lit_node.training.field.linearisation import linearise
+from lit_node.training.field.maps import map_steps
+from lit_node.training.field.shooting import Shots, all_misses, field_of, loss_of
+
+# Another scheme must do this much better, so that the choice does not flicker.
+_WORTH_A_SCHEME = 0.97
+# The linearised problem has a column for every term, so it takes fewer values than the fit.
+_LINEARISED_VALUES, _FEWEST_SAMPLES = 2**16, 3
+# Entries of the per-point matrices. A grid that would need more gets maps of its sources alone.
+_POINT_ENTRIES = 2**26
+# The linear problem's answer is taken whole unless its loss is this many times too large.
+_TOO_LARGE = 4
+_ITERATIONS, _TOLERANCE = 20, 0.03
+
+
+@dataclass
+class Round:
+    """It changes the network, `solver` and `starts`.
+
+    `floor` is the loss that round-off alone would leave. If `free_starts`, each segment's start is
+    fitted too (multiple shooting), so that its noise does not pass for dynamics.
+    """
+
+    dynamics: NeuralDynamics
+    ladder: Ladder
+    solver: Solver
+    shots: Shots
+    starts: Tensor
+    floor: float
+    free_starts: bool = False
+
+    def __post_init__(self) -> None:
+        self.network = field_of(self.dynamics)
+
+    def loss(self, solver: Solver | None = None) -> float:
+        return loss_of(self.network, solver or self.solver, self.shots, self.starts)[0]
+
+    def run(self, most_terms: int, most_maps: int, needs_maps: bool = False) -> bool:
+        """False if the present model blows up, or if it `needs_maps` and none would help."""
+        if not self._reweigh() or not (found := self._linearised(bool(most_maps))):
+            return False
+        problem, variants = found
+        if most_maps and self.shots.times.shape[1] > 2:
+            # Maps can be chosen only from single intervals.
+            self._refine(problem)
+            return True
+        choices = problem.solve(most_terms, most_maps, len(self.network.maps))
+        present = self.network.structure.scheme
+        prices = [
+            self.ladder.priced(each.residual, solver)
+            / (1 if scheme == present else _WORTH_A_SCHEME)
+            for each, (scheme, solver) in zip(choices, variants, strict=True)
+        ]
+        best = int(np.argmin(prices))
+        if needs_maps and not choices[best].maps:
+            return False
+        self._move(problem.present, choices[best], *variants[best])
+        self._refine(problem)
+        return True
+
+    def _reweigh(self) -> bool:
+        """Weigh each segment down by its own miss, so that a few violent ones cannot decide alone.
+
+        Over the rounds, that is iteratively reweighted least squares for a Cauchy loss.
+        """
+        shots = self.shots
+        missed = all_misses(self.network, self.solver, shots, self.starts)
+        squares = (shots.weights * missed.square()).flatten(1).sum(1)
+        shares = 1 / (squares + squares.mean() / 2 + self.floor / len(shots))
+        shares = (shares / shares.mean()).reshape(-1, *[1] * (shots.weights.ndim - 1))
+        self.shots = replace(shots, weights=shots.weights * shares)
+        return bool(squares.isfinite().all())
+
+    def _variants(self) -> list[tuple[Scheme, Solver]]:
+        """The present scheme and solver, and then those that differ in one or the other."""
+        scheme, periodic = self.network.structure.scheme, bool(self.network.calculus()[0].periodic)
+        variants = [(scheme, self.solver)]
+        # The misses from fitted starts would favour whatever those were fitted under.
+        if self.network.structure.entries and not self.free_starts:
+            variants += [(each, self.solver) for each in schemes(periodic) if each != scheme]
+            variants += [(scheme, each) for each in self.ladder.near(self.solver, -1, 1, 3)]
+        return variants
+
+    def _linearised(self, mapped: bool) -> tuple[LinearProblem, list[tuple[Scheme, Solver]]] | None:
+        network, structure = self.network, self.network.structure
+        count = max(_FEWEST_SAMPLES, _LINEARISED_VALUES // self.shots.states[0, 1:].numel())
+        shots = self.shots if mapped else self.shots.first(count)
+        starts, variants, sets = self.starts[: len(shots)], [], []
+        for scheme, solver in self._variants():
+            network.structure = replace(structure, scheme=scheme)
+            if (missed := all_misses(network, solver, shots, starts)).isfinite().all():
+                variants.append((scheme, solver))
+                sets.append(missed)
+        network.structure, ndim, channels = structure, network.grid.ndim, len(network.pace)
+        walls = network.markers.flatten(1).any(1).nonzero()[:, 0].tolist()
+        terms, scalings = library(ndim, channels, walls), 1 + len(structure.scalings)
+        # The library opens with the terms that may have maps, and those with the source.
+        local = len(local_terms(ndim, channels)) if mapped else 0
+        if network.centre.numel() * scalings**2 * local * len(terms) > _POINT_ENTRIES:
+            local = 1
+        missed = torch.stack(sets, 1)
+        equations = linearise(self.dynamics, self.solver, shots, starts, missed, terms, local)
+        if not equations.gram.isfinite().all():
+            return None
+        columns = [
+            Entry(c, s, term) for c in range(channels) for s in range(scalings) for term in terms
+        ]
+        weights = dict(zip(structure.entries, network.weights.tolist(), strict=False))
+        maps = dict(zip(structure.mapped, network.bind().maps.detach().flatten(1), strict=True))
+        present = Choice(weights, maps, float((shots.weights * sets[0].square()).sum()))
+        return LinearProblem(
+            equations, columns, present, shots.change() + self.floor, self.floor
+        ), variants
+
+    def _set(self, *parts: tuple[float, Choice]) -> None:
+        """Make the network this weighted sum of choices."""
+        network = self.network
+        entries = tuple({entry: None for _, each in parts for entry in each.weights})
+        mapped = tuple({entry: None for _, each in parts for entry in each.maps})
+        network.structure = replace(network.structure, entries=entries, mapped=mapped)
+        weights = [sum(share * each.weights.get(e, 0) for share, each in parts) for e in entries]
+        network.weights.data.zero_()[: len(entries)] = network.weights.new_tensor(weights)
+        for values, entry in zip(network.maps.data.zero_(), mapped, strict=False):
+            values.view(-1).add_(sum(share * each.maps.get(entry, 0) for share, each in parts))
+
+    def _move(self, old: Choice, new: Choice, scheme: Scheme, solver: Solver) -> None:
+        """Take the linear problem's answer, or as much of the way there as does no harm."""
+        network = self.network
+        network.structure = replace(network.structure, scheme=scheme)
+        self._set((1, new))
+        self.solver, loss = solver, self.loss(solver)
+        # New terms may need shorter steps than the old ones did.
+        for shorter in (
+            self.ladder.near(solver, 1, 3, 5) if loss > _TOO_LARGE * new.residual else []
+        ):
+            lower = self.loss(shorter)
+            if self.ladder.priced(lower, shorter) < self.ladder.priced(loss, self.solver):
+                self.solver, loss = shorter, lower
+            elif math.isfinite(loss):
+                break
+        for share in (0.5, 0.1, 0):
+            if loss < _TOO_LARGE * old.residual:
+                break
+            fits = len(old.weights | new.weights) <= len(network.weights)
+            if fits and len(old.maps | new.maps) <= len(network.maps):
+                self._set((share, new), (1 - share, old))
+            else:
+                self._set((1, old))
+            loss = self.loss()
+
+    def _refine(self, problem: LinearProblem) -> None:
+        """Fit the weights, the maps and any free starts by L-BFGS, with the exact gradient."""
+        network, structure, equations = self.network, self.network.structure, problem.equations
+        starts = self.starts.clone().requires_grad_(self.free_starts)
+        variables = [network.weights, network.maps, starts][: 2 + self.free_starts]
+        active = [problem.numbers[each] for each in structure.entries]
+        parts = [network.weights.data[: len(active)], network.maps.data[: len(structure.mapped)]]
+        parts += [starts.data] * self.free_starts
+        sizes = [part.numel() for part in parts]
+        first = torch.cat([part.flatten() for part in parts]).double()
+        priors = torch.zeros_like(first).split(sizes)
+        priors[0].copy_(problem.prior[active])
+        inverse = torch.linalg.inv(equations.gram[active][:, active] + priors[0].diag())
+        steps = [lambda gradient: inverse @ gradient, lambda gradient: gradient]
+        if equations.points and structure.mapped:
+            places = [problem.place(each) for each in structure.mapped]
+            steps[1] = map_steps(network.calculus()[0], problem.point_gram, places)
+            shares = (
+                problem.prior[[problem.numbers[e] for e in structure.mapped]] / network.grid.size
+            )
+            priors[1].view(len(places), -1).copy_(shares[:, None])
+        # A start is seen in its own snapshot, and fades from the later ones.
+        seen = self.shots.weights.mean((0, 1)) * self.shots.states.shape[1] / 2
+        steps.append(lambda gradient: torch.where(seen > 0, gradient / seen, 0))
+        prior = torch.cat(priors)
+
+        def write(point: Tensor) -> None:
+            for part, values in zip(parts, point.split(sizes), strict=True):
+                part.copy_(values.view_as(part))
+
+        def loss_and_gradient(point: Tensor) -> tuple[float, Tensor]:
+            write(point)
+            loss, found = loss_of(network, self.solver, self.shots, starts, variables)
+            used = [g[: len(part)].flatten() for g, part in zip(found, parts, strict=True)]
+            return loss + float(prior @ point.square()), torch.cat(used) / 2 + prior * point
+
+        def precondition(gradient: Tensor) -> Tensor:
+            pieces = zip(steps, gradient.split(sizes), parts, strict=False)
+            return torch.cat(
+                [step(own.view(p.shape)).flatten().double() for step, own, p in pieces]
+            )
+
+        write(
+            minimise(loss_and_gradient, first, precondition, _ITERATIONS, _TOLERANCE, self.floor)[0]
+        )
+        self.starts = starts.detach()
