@@ -39,8 +39,6 @@ class MlpNetwork(Network):
     extra_mean: Tensor
     extra_scale: Tensor
 
-    takes_cuda_graph = True
-
     def __init__(
         self,
         layers: Sequence[int] | None = (32,),
