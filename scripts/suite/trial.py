@@ -26,6 +26,8 @@ from suite.row import Predictor
 
 # The reader's options and the split's. Any other would tune the fit to its row.
 _ALLOWED = ("time", "variables", "series", "inputs", "axes", "periodic", "split", "val", "test")
+# ODEBench's protocol states that every variable is measured.
+_STATED = "--model.hidden_states=0"
 
 
 def predictor(model: Model) -> Predictor:
@@ -97,7 +99,9 @@ class Trial:
 
     def fit(self, file: str, *options: str) -> Fit:
         """`fit --data.path FILE` in a process of its own, with no config."""
-        names = [each.partition("=")[0] for each in options if each.startswith("-")]
+        names = [
+            each.partition("=")[0] for each in options if each.startswith("-") and each != _STATED
+        ]
         require(
             all(name.removeprefix("--data.") in _ALLOWED for name in names),
             f"A row may give only the reader's and the split's options, not {names}.",

@@ -127,8 +127,11 @@ class Search:
         self.parents, self.rounds = parents, self.rounds + 1
 
     def offer(self, found: Scored) -> None:
-        margin = _OVERRULED if found.is_adequate else ladder.GAIN
-        if self.best is None or found.risk < margin * self.best.risk:
+        """Keep it if it forecasts better. One that leaves only noise need merely not do worse."""
+        margins = (_OVERRULED, _OVERRULED) if found.is_adequate else (ladder.GAIN, 1)
+        if (best := self.best) is None or (
+            found.risk < margins[0] * best.risk and found.val < margins[1] * best.val + _CLOSE
+        ):
             self.best, self.idle = found, 0
 
     def _linear(self, parent: Fit) -> Fit:
@@ -192,7 +195,10 @@ def _without_drift(fit: Fit) -> Fit:
 
 
 def _is_quiet(fit: Fit) -> bool:
-    return bool((fit.drift < np.maximum(_QUIET * fit.noise, ladder.EXACT)).all())
+    """Whether the drift is slight beside the noise, or beside the change over an interval."""
+    changes = fit.nodes.changes(fit.path)[fit.nodes.lengths > 0, -1, : len(fit.noise)]
+    slight = (_CLOSE * np.sqrt(np.square(changes).mean(0))).clip(min=ladder.EXACT)
+    return bool((fit.drift < np.maximum(_QUIET * fit.noise, slight)).all())
 
 
 def _simplest(scores: Sequence[Scored]) -> Scored:
