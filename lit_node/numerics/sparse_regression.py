@@ -41,7 +41,7 @@ def select(
         floor: The residual that round-off alone would leave. A column must explain that too.
     """
     sizes = np.sqrt(np.diag(gram))
-    extra = floor * prices / np.median(prices) + 1e-300
+    extra = floor * prices / prices[prices > 0].min() + 1e-300
     moments, chosen = moments / sizes, list(start)
 
     def solved() -> tuple[np.ndarray, np.ndarray, float]:

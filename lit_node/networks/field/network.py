@@ -22,6 +22,8 @@ from lit_node.support.errors import UserError, require, require_at_least
 _LONGEST_BOUNDED_AXIS = 4096
 # Every checkpoint carries the maps, so a large grid has room for fewer.
 _MAPPED_VALUES = 2**22
+# With a closure, a state this share of the data's range beyond that range is drawn back.
+_MARGIN = 0.5
 
 
 class FieldNetwork(Network):
@@ -44,6 +46,7 @@ class FieldNetwork(Network):
     free: Tensor
     driven: Tensor
     gains: Tensor
+    limits: Tensor
     markers: Tensor
     nearest: Tensor
     pace: Tensor
@@ -75,6 +78,7 @@ class FieldNetwork(Network):
         self.register_buffer(
             "nearest", evidence.nearest(grid.mask.view(grid.shape)), persistent=False
         )
+        self.register_buffer("limits", torch.zeros(2, channels, *[1] * grid.ndim))
         self.register_buffer("pace", torch.ones(channels))
         self.register_buffer("input_mean", torch.zeros(known, dtype=torch.float64))
         self.register_buffer("input_scale", torch.ones(known, dtype=torch.float64))
@@ -97,6 +101,9 @@ class FieldNetwork(Network):
         self.free[:seen], self.free[seen:] = ~(held | self.driven[:seen]), ~held.all(0)
         centre, follows = evidence.obstacle_fill(grid, states)
         self.centre.copy_(centre)
+        low, high = states.transpose(0, 1).flatten(1).aminmax(dim=1)
+        margin = _MARGIN * (high - low).clamp(min=1)
+        self.limits.copy_(torch.stack([low - margin, high + margin]).view_as(self.limits))
         self.pace.copy_(profile.statistics.padded(len(self.pace) - seen)["rate_scale"])
         self.input_mean.copy_(profile.conditions_mean[:-1])
         self.input_scale.copy_(profile.conditions_scale[:-1])

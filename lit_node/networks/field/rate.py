@@ -27,6 +27,7 @@ class Parts(NamedTuple):
     free: Tensor
     driven: Tensor
     gains: Tensor
+    limits: Tensor
     markers: Tensor
     nearest: Tensor
     pace: Tensor
@@ -172,7 +173,10 @@ class Rate(Semilinear):
 
     def __call__(self, state: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
         calculus, known = self.calculus, self._coefficients(inputs)
-        factors = self.factors(state.movedim(-1, 1), inputs)
+        fields = state.movedim(-1, 1)
+        # A fitted closure knows nothing far outside the data, so it is never shown such a state.
+        seen = fields.clamp(*self.parts.limits) if self.structure.closed else fields
+        factors = self.factors(seen, inputs)
         plain: Any = torch.zeros_like(factors.padded)
         spectra = []
         for ((outer, filtered), products), mix in zip(
@@ -187,7 +191,8 @@ class Rate(Semilinear):
         if spectra and self.gain is not None:
             spectra = [self.gain * sum(spectra[1:], spectra[0])]
         if not calculus.bounded:
-            spectra.append(applied(known.matrix, factors.spectrum))
+            spectrum = factors.spectrum if seen is fields else calculus.spectrum(fields)
+            spectra.append(applied(known.matrix, spectrum))
         if spectra:
             plain = plain + calculus.values(sum(spectra[1:], spectra[0]))
         rate = calculus.crop(plain)
@@ -198,6 +203,7 @@ class Rate(Semilinear):
             rate = rate + self.pace * self.parts.closure(
                 factors, self._standardised(inputs), sources
             )
+            rate = rate - self.pace * (fields - seen)
         return self.constrained(rate).movedim(1, -1)
 
     def _mapped(self, factors: Factors, scalings: Tensor) -> Tensor:

@@ -49,6 +49,19 @@ class Entry(NamedTuple):
     scaling: int
     term: Term
 
+    @property
+    def is_mild(self) -> bool:
+        """Whether it is no stiffer than transport, or is stepped exactly with the linear part."""
+        outer, factors = self.term
+        if (
+            self.term.is_linear
+            and factors[0].index == self.channel
+            and not any(n % 2 for n in outer)
+        ):
+            return True
+        inner = max((sum(each.orders) for each in factors if each.kind == "channel"), default=0)
+        return sum(outer) + inner + any(each.kind == "wall" for each in factors) <= 1
+
     @staticmethod
     def from_plain(stored: Any) -> "Entry":
         channel, scaling, (outer, factors) = stored

@@ -4,7 +4,7 @@ Maps are random effects and weights fixed effects, as in a linear mixed model. E
 turn, with the other fitted.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ WORTH_A_TERM, _PER_COMPLEXITY = 0.01, 0.05
 # The prior on the coefficients. A term this many times the data's change costs as much as the
 # present misses do, so large terms may cancel each other only in a model that fits closely.
 _LARGEST_TERM = 30
+_BARRED = 1e12
 _ALTERNATIONS = 3
 # The per-point sums are in single precision, which leaves this much of a column's square unsure.
 _UNSURE = 1e-6
@@ -73,6 +74,9 @@ class LinearProblem:
             explained = explained + crossed.flatten()
             self.point_gram = maps.ridged(points.gram, self.shrinkage)
         self.moments = own.moments + explained[:, None]
+
+    def bar(self, unwanted: Callable[[Entry], bool]) -> None:
+        self.prices[[unwanted(entry) for entry in self.columns]] = _BARRED
 
     def _dense(self, weights: dict[Entry, float]) -> Tensor:
         dense = torch.zeros_like(self.equations.sizes)

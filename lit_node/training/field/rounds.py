@@ -29,6 +29,20 @@ _TOO_LARGE = 4
 _ITERATIONS, _TOLERANCE = 20, 0.03
 
 
+@dataclass(frozen=True)
+class Limits:
+    """What a round may do. `terms` and `maps` are the most for each channel.
+
+    A `cautious` round adds no term that could make the step stiff.
+    """
+
+    terms: int
+    maps: int
+    needs_maps: bool
+    keeps_scheme: bool
+    cautious: bool
+
+
 @dataclass
 class Round:
     """It changes the network, `solver` and `starts`.
@@ -51,16 +65,18 @@ class Round:
     def loss(self, solver: Solver | None = None) -> float:
         return loss_of(self.network, solver or self.solver, self.shots, self.starts)[0]
 
-    def run(self, most_terms: int, most_maps: int, needs_maps: bool = False) -> bool:
-        """False if the present model blows up, or if it `needs_maps` and none would help."""
-        if not self._reweigh() or not (found := self._linearised(bool(most_maps))):
+    def run(self, limits: Limits) -> bool:
+        """False if the present model blows up, or if maps are needed and none would help."""
+        if not self._reweigh() or not (found := self._linearised(limits)):
             return False
         problem, variants = found
-        if most_maps and self.shots.times.shape[1] > 2:
+        if limits.maps and self.shots.times.shape[1] > 2:
             # Maps can be chosen only from single intervals.
             self._refine(problem)
             return True
-        choices = problem.solve(most_terms, most_maps, len(self.network.maps))
+        if limits.cautious:
+            problem.bar(lambda entry: not entry.is_mild and entry not in problem.present.weights)
+        choices = problem.solve(limits.terms, limits.maps, len(self.network.maps))
         present = self.network.structure.scheme
         prices = [
             self.ladder.priced(each.residual, solver)
@@ -68,9 +84,10 @@ class Round:
             for each, (scheme, solver) in zip(choices, variants, strict=True)
         ]
         best = int(np.argmin(prices))
-        if needs_maps and not choices[best].maps:
+        if limits.needs_maps and not choices[best].maps:
             return False
-        self._move(problem.present, choices[best], *variants[best])
+        if not self._move(problem.present, choices[best], *variants[best]) and limits.needs_maps:
+            return False
         self._refine(problem)
         return True
 
@@ -87,22 +104,25 @@ class Round:
         self.shots = replace(shots, weights=shots.weights * shares)
         return bool(squares.isfinite().all())
 
-    def _variants(self) -> list[tuple[Scheme, Solver]]:
+    def _variants(self, limits: Limits) -> list[tuple[Scheme, Solver]]:
         """The present scheme and solver, and then those that differ in one or the other."""
         scheme, periodic = self.network.structure.scheme, bool(self.network.calculus()[0].periodic)
         variants = [(scheme, self.solver)]
         # The misses from fitted starts would favour whatever those were fitted under.
         if self.network.structure.entries and not self.free_starts:
-            variants += [(each, self.solver) for each in schemes(periodic) if each != scheme]
+            others = [] if limits.keeps_scheme else schemes(periodic)
+            variants += [(each, self.solver) for each in others if each != scheme]
             variants += [(scheme, each) for each in self.ladder.near(self.solver, -1, 1, 3)]
         return variants
 
-    def _linearised(self, mapped: bool) -> tuple[LinearProblem, list[tuple[Scheme, Solver]]] | None:
+    def _linearised(
+        self, limits: Limits
+    ) -> tuple[LinearProblem, list[tuple[Scheme, Solver]]] | None:
         network, structure = self.network, self.network.structure
         count = max(_FEWEST_SAMPLES, _LINEARISED_VALUES // self.shots.states[0, 1:].numel())
-        shots = self.shots if mapped else self.shots.first(count)
+        shots = self.shots if limits.maps else self.shots.first(count)
         starts, variants, sets = self.starts[: len(shots)], [], []
-        for scheme, solver in self._variants():
+        for scheme, solver in self._variants(limits):
             network.structure = replace(structure, scheme=scheme)
             if (missed := all_misses(network, solver, shots, starts)).isfinite().all():
                 variants.append((scheme, solver))
@@ -111,7 +131,7 @@ class Round:
         walls = network.markers.flatten(1).any(1).nonzero()[:, 0].tolist()
         terms, scalings = library(ndim, channels, walls), 1 + len(structure.scalings)
         # The library opens with the terms that may have maps, and those with the source.
-        local = len(local_terms(ndim, channels)) if mapped else 0
+        local = len(local_terms(ndim, channels)) if limits.maps else 0
         if network.centre.numel() * scalings**2 * local * len(terms) > _POINT_ENTRIES:
             local = 1
         missed = torch.stack(sets, 1)
@@ -139,9 +159,9 @@ class Round:
         for values, entry in zip(network.maps.data.zero_(), mapped, strict=False):
             values.view(-1).add_(sum(share * each.maps.get(entry, 0) for share, each in parts))
 
-    def _move(self, old: Choice, new: Choice, scheme: Scheme, solver: Solver) -> None:
-        """Take the linear problem's answer, or as much of the way there as does no harm."""
-        network = self.network
+    def _move(self, old: Choice, new: Choice, scheme: Scheme, solver: Solver) -> bool:
+        """Take the linear problem's answer, or as much of the way there as does no harm, if any."""
+        network, before = self.network, (self.network.structure.scheme, self.solver)
         network.structure = replace(network.structure, scheme=scheme)
         self._set((1, new))
         self.solver, loss = solver, self.loss(solver)
@@ -156,13 +176,17 @@ class Round:
                 break
         for share in (0.5, 0.1, 0):
             if loss < _TOO_LARGE * old.residual:
-                break
+                return True
             fits = len(old.weights | new.weights) <= len(network.weights)
-            if fits and len(old.maps | new.maps) <= len(network.maps):
+            if share and fits and len(old.maps | new.maps) <= len(network.maps):
                 self._set((share, new), (1 - share, old))
             else:
-                self._set((1, old))
+                break
             loss = self.loss()
+        network.structure = replace(network.structure, scheme=before[0])
+        self.solver = before[1]
+        self._set((1, old))
+        return False
 
     def _refine(self, problem: LinearProblem) -> None:
         """Fit the weights, the maps and any free starts by L-BFGS, with the exact gradient."""

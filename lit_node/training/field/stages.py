@@ -1,9 +1,7 @@
-"""The order in which a FieldNetwork gains its parts, and the validation that keeps or drops each."""
+"""The order in which a FieldNetwork gains its parts."""
 
-import copy
 import math
-import os
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,52 +9,60 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_node.data.calculus import Scheme
 from lit_node.networks.field.structure import Structure
 from lit_node.networks.field.words import describe
 from lit_node.numerics.inputs import find_smooth
 from lit_node.numerics.integrate import Solver
 from lit_node.training.field.closure_descent import ClosureDescent
 from lit_node.training.field.discretisation import Ladder
-from lit_node.training.field.rounds import Round
+from lit_node.training.field.rounds import Limits, Round
 from lit_node.training.field.shooting import Shots, ShotSource, all_misses, field_of, value_weights
-from lit_node.training.field.validation import Validation
+from lit_node.training.field.validation import GAIN, Best, Validation
 from lit_node.training.method import Position, Settings, Task, Training
 
 
 @dataclass(frozen=True)
 class Stage:
-    """`work` is values times calls of the network, in one pass over the stage's segments."""
+    """Up to `most_rounds` of fitting, which end once `patience` in a row have gained nothing.
+
+    `work` is values times calls of the network, in one pass over the stage's segments.
+    """
 
     name: str
     intervals: int
     most_rounds: int
+    patience: int
     work: int
     fewest_samples: int
 
 
-# A map needs many samples at each point, however large the grid.
 STAGES = (
-    Stage("terms", 1, 10, 2**20, 4),
-    Stage("maps", 1, 8, 2**21, 24),
-    Stage("segments", 8, 3, 2**22, 2),
+    Stage("terms", 1, 10, 2, 2**20, 4),
+    # Terms that make up for one scheme's errors can hide that the other scheme fits better.
+    Stage("other scheme", 1, 4, 1, 2**20, 4),
+    # A map needs many samples at each point, however large the grid.
+    Stage("maps", 1, 8, 2, 2**21, 24),
+    Stage("segments", 8, 4, 1, 2**21, 2),
 )
 # Cheaper solvers than this get no more samples, since choosing the terms then takes the time.
 _LEAST_CALLS = 8
 # Each round may keep this many more terms a channel than the one before.
 _MORE_TERMS = 3
-# A round counts as a gain if it takes a validation error below this share of the best so far,
-# and a stage ends after this many rounds in a row without one.
-_GAIN, _PATIENCE = 0.95, 2
 # Terms that miss this share of an interval's change are no guide to where the maps should go.
 _NO_GUIDE = 0.3
 # Of the data's change over a validation segment. Below it, nothing is left to learn.
 _EXACT = 3e-4
+# A loss within this factor of round-off cannot be lowered.
 _NEAR_FLOOR = 4
+# The squared miss after two intervals, over that after one, is 1 for noise in the data and 4 for
+# an error in the model.
+_NOISY = 1.5
 
 
 @dataclass
 class _Attempt:
-    """The stage under way. `idle` rounds have passed since its least miss over one interval."""
+    """The stage under way. `least` is its least validation miss, and `starts` any fitted starts."""
 
     rounds: int = 0
     idle: int = 0
@@ -66,21 +72,19 @@ class _Attempt:
 
 @dataclass
 class _Progress:
-    """Where training stands. `best` holds the model with the least validation `error` so far."""
+    """Where training stands. It is `cautious` once new terms have made a stable model unstable."""
 
     stage: int = 0
     ended_in: int = -1
+    cautious: bool = False
     closure_from: int | None = None
-    fewest_calls: int = 0
-    error: float = math.inf
-    best: dict[str, Any] = field(default_factory=dict)
 
 
 class FieldTraining(Training):
-    """Each stage adds a part, and takes an epoch. The closure takes all the epochs that are left.
+    """Each stage takes an epoch, and validation keeps or drops what it adds.
 
-    The stages are: a few terms, fitted to single intervals; maps of their coefficients; the same
-    on longer segments, with fitted starts if the data is noisy; and the closure.
+    The stages fit a few terms to single intervals, give some of them maps, and fit both to longer
+    segments, with fitted starts if the data is noisy. The closure takes the epochs that are left.
     """
 
     automatic = False
@@ -91,14 +95,17 @@ class FieldTraining(Training):
         interval = float(task.dynamics.statistics.interval)
         self.ladder = Ladder.of(solver, interval, settings.substeps, settings.chooses_solver)
         super().__init__(task, settings, self.ladder.rungs[settings.chooses_solver])
-        self.source = ShotSource(task.segments, self.dynamics, solver)
-        self.network, self.progress, self.attempt = field_of(self.dynamics), _Progress(), _Attempt()
+        self.network, self.source = (
+            field_of(self.dynamics),
+            ShotSource(task.segments, self.dynamics, solver),
+        )
+        self.progress, self.attempt, self.best = _Progress(), _Attempt(), Best()
         self._stored_descent: dict[str, Any] | None = None
 
     @cached_property
     def validation(self) -> Validation:
         return Validation(
-            self.task.validation, self.source, self.solver, self.generator(len(STAGES))
+            self.task.validation, self.source, self.ladder, self.generator(len(STAGES))
         )
 
     @cached_property
@@ -111,10 +118,10 @@ class FieldTraining(Training):
     @property
     def finished(self) -> bool:
         no_more = self.progress.stage == len(STAGES) and not self.network.closure
-        return not self.attempt.rounds and (self.progress.error < _EXACT or no_more)
+        return not self.attempt.rounds and (self.best.error < _EXACT or no_more)
 
     def findings(self) -> list[str]:
-        structure = Structure.from_tensor(self.progress.best["weights"]["_extra_state"])
+        structure = Structure.from_tensor(self.best.weights["_extra_state"])
         return describe(structure, self.source.segments.trajectories[0].layout)
 
     def step(self, batch: Any, position: Position) -> None:
@@ -129,88 +136,79 @@ class FieldTraining(Training):
 
     def _shots(self, stage: Stage) -> Shots:
         """The same segments in every round of a stage, though dearer steps take fewer of them."""
-        intervals = (
-            stage.intervals
-            if stage.intervals == 1
-            else self.settings.rollout_length or stage.intervals
-        )
-        work = (
-            self.network.centre.numel()
-            * intervals
-            * max(_LEAST_CALLS, self.ladder.calls(self.solver))
-        )
-        count = max(stage.fewest_samples, stage.work // work)
-        if self.attempt.starts is not None:
-            count = len(self.attempt.starts)
+        intervals = stage.intervals
+        if intervals > 1:
+            intervals = self.settings.rollout_length or intervals
+        calls = max(_LEAST_CALLS, self.ladder.calls(self.solver))
+        count = stage.work // (self.network.centre.numel() * intervals * calls)
+        starts = self.attempt.starts
+        count = max(stage.fewest_samples, count) if starts is None else len(starts)
         return self.source.draw(count, intervals, self.generator(self.progress.stage))
 
     def _begin(self, stage: Stage, shots: Shots) -> None:
-        network = self.network
-        if not self.progress.best:
-            self._judge()
-        if stage.name == "maps" and self.progress.best["miss"] > _NO_GUIDE:
-            network.structure = replace(network.structure, entries=(), mapped=())
+        network, structure = self.network, self.network.structure
+        if not self.best.weights:
+            self.solver = self.validation.judge(self.solver, self.best)[0]
+        if stage.name == "other scheme":
+            network.structure = replace(structure, scheme=Scheme(not structure.scheme.compact))
+        if stage.name == "maps" and self.best.miss > _NO_GUIDE:
+            network.structure = replace(structure, entries=(), mapped=())
+        elif stage.name != "terms":
+            self.attempt.least = self.best.miss
         if stage.name == "segments" and self._is_noisy(shots):
             self.attempt.starts = shots.states[:, 0]
 
+    def _limits(self, stage: Stage) -> Limits:
+        network, structure = self.network, self.network.structure
+        used = math.ceil(len(structure.entries) / len(network.pace))
+        terms = max(used, _MORE_TERMS * (1 + self.attempt.rounds + bool(self.progress.stage)))
+        return Limits(
+            terms=min(terms, network.most_terms),
+            maps=network.most_maps if stage.name == "maps" or structure.mapped else 0,
+            needs_maps=stage.name == "maps",
+            keeps_scheme=stage.name == "other scheme",
+            cautious=self.progress.cautious,
+        )
+
     def _round(self, stage: Stage, position: Position) -> bool:
         """False if the stage has nothing to offer, and was passed over."""
-        network, progress, attempt, shots = (
-            self.network,
-            self.progress,
-            self.attempt,
-            self._shots(stage),
-        )
+        progress, attempt, shots = self.progress, self.attempt, self._shots(stage)
         if not attempt.rounds:
             self._begin(stage, shots)
         free = attempt.starts is not None
         starts = shots.states[:, 0] if attempt.starts is None else attempt.starts.to(self.device)
-        ladder = self.ladder.above(progress.fewest_calls)
+        ladder = self.ladder.above(self.best.fewest_calls)
         fit = Round(self.dynamics, ladder, self.solver, shots, starts, self._floor, free)
-        used = math.ceil(len(network.structure.entries) / len(network.pace))
-        terms = max(used, _MORE_TERMS * (1 + attempt.rounds + progress.stage))
-        maps = network.most_maps if stage.name == "maps" or network.structure.mapped else 0
-        ended = not fit.run(min(terms, network.most_terms), maps, stage.name == "maps")
-        if not ended:
-            self.solver, attempt.starts = fit.solver, fit.starts if free else None
+        going = fit.run(self._limits(stage))
+        if going:
             self.epoch_losses[:] = [torch.tensor(math.sqrt(loss := fit.loss()))]
-            if os.environ.get("DEBUG"):
-                import time
-
-                s = self.network.structure
-                print(
-                    f"{time.process_time():6.1f}s",
-                    stage.name,
-                    attempt.rounds,
-                    f"n={len(shots)} rms {loss**0.5:.3g}",
-                    len(s.entries),
-                    len(s.mapped),
-                    tuple(s.scheme),
-                    self.solver.method,
-                    self.ladder.calls(self.solver),
-                    free,
-                    end=" ",
-                    flush=True,
-                )
-                if os.environ.get("SHOW"):
-                    print()
-                    __import__("__main__").show(network)
-            attempt.rounds, attempt.idle = (
-                attempt.rounds + 1,
-                0 if self._judge() else attempt.idle + 1,
-            )
-            ended = attempt.idle == _PATIENCE or attempt.rounds == stage.most_rounds
-            ended |= loss < _NEAR_FLOOR * self._floor
-        if ended:
-            network.load_state_dict(progress.best["weights"])
-            self.solver, self.attempt = Solver(**progress.best["solver"]), _Attempt()
-            progress.stage += 1
+            attempt.rounds, attempt.starts = attempt.rounds + 1, fit.starts if free else None
+            attempt.idle = 0 if self._gains(fit.solver) else attempt.idle + 1
+            going = attempt.idle < stage.patience and attempt.rounds < stage.most_rounds
+            going &= loss > _NEAR_FLOOR * self._floor
+        if not going:
+            self._back_to_best()
+            self.attempt, progress.stage = _Attempt(), progress.stage + 1
             progress.ended_in = position.epoch if attempt.rounds else progress.ended_in
         return attempt.rounds > 0
 
+    def _gains(self, solver: Solver) -> bool:
+        """Judge the round's model. True if another round is worth trying."""
+        attempt, before = self.attempt, self.best.error
+        self.solver, error, miss = self.validation.judge(solver, self.best)
+        closer, attempt.least = miss < GAIN * attempt.least, min(miss, attempt.least)
+        if error > 1 and closer and self.best.miss < _NO_GUIDE and not self.progress.cautious:
+            self._back_to_best()
+            self.progress.cautious, attempt.least = True, self.best.miss
+        return closer or error < GAIN * before
+
+    def _back_to_best(self) -> None:
+        self.network.load_state_dict(self.best.weights)
+        self.solver = Solver(**self.best.solver)
+
     @cached_property
     def _floor(self) -> float:
-        """The loss that rounding the states would leave, as they are stored and as they are stepped."""
+        """The loss that rounding would leave, in the stored states and in the stepped ones."""
         statistics, first = self.dynamics.statistics, self.task.segments.trajectories[0].states[0]
         stored = float(np.finfo(first.dtype).eps) * (1 + statistics.mean.abs() / statistics.scale)
         rounding = stored.clamp(min=torch.finfo(self.network.pace.dtype).eps) / 2
@@ -218,47 +216,17 @@ class FieldTraining(Training):
         return float((weights * rounding.square()).sum() / self.network.free.sum().clamp(min=1))
 
     def _is_noisy(self, shots: Shots) -> bool:
-        """Noise makes the misses of successive intervals oppose each other, and a model's error
-        makes them agree. Gaps in a start count as noise."""
+        """Whether the starts are worth fitting. Gaps in them count as noise."""
         missed = all_misses(self.network, self.solver, shots, shots.states[:, 0])
         squares = (shots.weights * missed.square()).transpose(0, 1).flatten(1).sum(1)
         gaps = bool((shots.weights[:, 0] == 0).movedim(-1, 1)[:, self.network.free].any())
-        return gaps or (len(squares) > 2 and bool(squares[2] < 1.5 * squares[1]))
-
-    def _judge(self) -> bool:
-        """Keep the model if it is the best so far. True if either validation error has gained."""
-        progress, attempt, error = self.progress, self.attempt, self.validation.long(self.solver)
-        # One interval may not show that the step is too long to be stable.
-        for shorter in self.ladder.near(self.solver, 1, 3) if error > 1 else []:
-            if (lower := self.validation.long(shorter)) < min(error / 2, progress.error):
-                self.solver, error = shorter, lower
-                progress.fewest_calls = self.ladder.calls(shorter)
-                break
-        miss, size = self.validation.short(self.solver), len(self.network.structure.entries)
-        if os.environ.get("DEBUG"):
-            print(
-                "   validation",
-                f"{miss:.3g} {error:.3g}",
-                self.ladder.calls(self.solver),
-                flush=True,
-            )
-        better = error < _GAIN * progress.error
-        if better or (size < progress.best.get("size", 0) and _GAIN * error < progress.error):
-            weights, progress.error = copy.deepcopy(self.network.state_dict()), error
-            progress.best = {
-                "weights": weights,
-                "solver": asdict(self.solver),
-                "miss": miss,
-                "size": size,
-            }
-        closer, attempt.least = miss < _GAIN * attempt.least, min(miss, attempt.least)
-        return better or closer
+        return gaps or (len(squares) > 2 and bool(squares[2] < _NOISY * squares[1]))
 
     def _descend(self, position: Position) -> None:
         progress, done = self.progress, position.epoch * position.batches + position.number
         if progress.closure_from is None:
             progress.closure_from = done
-            self.descent.switch_on(progress.best["miss"])
+            self.descent.switch_on(self.best.miss)
         planned = position.epochs * position.batches - progress.closure_from
         share = min(1, (done - progress.closure_from) / planned) if planned > 0 else 0.5
         loss = self.descent.step(self.solver, share, self.generator(len(STAGES), done))
@@ -266,14 +234,11 @@ class FieldTraining(Training):
             self.epoch_losses.append(torch.tensor(loss))
 
     def state_dict(self) -> dict[str, Any]:
-        descending = self.progress.closure_from is not None
-        return super().state_dict() | {
-            "progress": dict(vars(self.progress)),
-            "attempt": dict(vars(self.attempt)),
-            "descent": self.descent.state_dict() if descending else None,
-        }
+        parts = {name: dict(vars(getattr(self, name))) for name in ("progress", "attempt", "best")}
+        descent = None if self.progress.closure_from is None else self.descent.state_dict()
+        return super().state_dict() | parts | {"descent": descent}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.progress, self.attempt = _Progress(**state["progress"]), _Attempt(**state["attempt"])
-        self._stored_descent = state["descent"]
+        self.best, self._stored_descent = Best(**state["best"]), state["descent"]
