@@ -46,7 +46,9 @@ class Graphed:
 
         def evaluate(values: list[Any]) -> tuple[Any, list[Tensor | None]]:
             # New leaves on the same memory, since the parameters' own belong to another stream.
-            aliases = {f"module.{name}": nn.Parameter(p.detach()) for name, p in weights.items()}
+            aliases: dict[str, Tensor] = {
+                f"module.{name}": nn.Parameter(p.detach()) for name, p in weights.items()
+            }
             values = [v.detach().requires_grad_() if _is_variable(v) else v for v in values]
             variables = [*aliases.values(), *filter(_is_variable, values)]
             step = _LossAndGradient(self.function, self.module)
