@@ -11,7 +11,7 @@ from lightning import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from lit_node.evaluation.trust import calibrate
+from lit_node.evaluation.calibration import calibrate
 from lit_node.runs.checkpoint import BLEW_UP, KEY, read_checkpoint, restore
 from lit_node.support.files import best_effort, write_durably
 
@@ -71,13 +71,14 @@ class Checkpoints(Checkpoint):
         return self.best is not None and -1 < self.best[0] <= 0
 
     def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
-        """Calibrate the warning. That takes a long rollout, so it is done for best.ckpt alone."""
+        """Calibrate the error bands. That takes rollouts, so it is done for best.ckpt alone."""
         file = run_folder(trainer).best
         if not (trainer.is_global_zero and file.exists()):
             return
         checkpoint, data = read_checkpoint(file), pl_module.data
         model = restore(checkpoint, [pl_module.network_class]).to(trainer.strategy.root_device)
-        checkpoint[KEY]["calibration"] = asdict(calibrate(model, data.splits.train, data.norm))
+        known = calibrate(model, data.splits.train, data.val_cases, data.norm)
+        checkpoint[KEY]["error_model"] = asdict(known)
         AtomicCheckpointIO().save_checkpoint(checkpoint, file)
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: Any) -> None:

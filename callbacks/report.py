@@ -10,7 +10,7 @@ from lightning import Trainer
 from lit_node.evaluation.diagnosis import Diagnosis
 from lit_node.evaluation.evaluation import Evaluation
 from lit_node.evaluation.scores import early_ratio, mean_scores
-from lit_node.evaluation.trust import DriftMonitor
+from lit_node.evaluation.trust import Trust
 from lit_node.evaluation.watchers import Probe, Snapshots
 from lit_node.plots.curves import case_title, error_curves, probe_series
 from lit_node.plots.fields import comparison
@@ -78,13 +78,13 @@ class Report(CaseCallback):
     def before_case(self, evaluation: Evaluation) -> None:
         if self.stage == "test":
             layout, times = evaluation.model.layout, evaluation.case.trajectory.times
-            self._snapshots, self._monitor = (
+            self._snapshots, self._trust = (
                 Snapshots(times, layout),
-                DriftMonitor(evaluation.model, times),
+                Trust(evaluation.model, evaluation.case),
             )
             place = self.simulator and self.simulator.probe
             self._probes = [Probe(layout, place or ())] if place or not layout.geometry.ndim else []
-            evaluation.watchers += [self._snapshots, self._monitor, *self._probes]
+            evaluation.watchers += [self._snapshots, self._trust, *self._probes]
 
     def after_case(self, evaluation: Evaluation) -> None:
         free = evaluation.curves["free"]
@@ -114,7 +114,7 @@ class Report(CaseCallback):
             **evaluation.scores,
             "worst": self._snapshots.worst_place(evaluation.model),
         }
-        if verdict := self._monitor.verdict():
+        if verdict := self._trust.verdict():
             warned = verdict.distrust_from
             result["time_to_warning"] = None if warned is None else warned - float(times[0])
         self._curves.append(

@@ -16,14 +16,17 @@ if not (Path(__file__).parent / "configs").is_dir():
 # Imported on first use, so that `--help` does not wait for torch.
 _PUBLIC = {
     "DataModule": "training.datamodule",
+    "Forecast": "model.estimation.bands",
     "Grid": "data.geometry",
     "NeuralODE": "training.module",
+    "Twin": "api.twin",
     "UserError": "support.errors",
     "assimilate": "api.assimilate",
     "deim_points": "numerics.points",
     "diagnose": "api.diagnose",
     "explain_model": "api.explain",
     "load": "runs.checkpoint",
+    "place_sensors": "api.twin",
     "read": "readers",
     "windowed_deim": "numerics.windows",
 }

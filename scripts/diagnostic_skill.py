@@ -15,7 +15,8 @@ import lit_node
 from lit_node.assimilation.method import FREE
 from lit_node.evaluation.diagnosis import Diagnosis
 from lit_node.evaluation.evaluation import Evaluation
-from lit_node.evaluation.trust import LIMIT, DriftMonitor
+from lit_node.evaluation.trust import Trust
+from lit_node.model.estimation.system import LIMIT
 from lit_node.numerics.windows import DeimSettings
 from lit_node.simulators import VortexMerger
 from lit_node.simulators.vortex import CASES, VortexCase
@@ -58,7 +59,7 @@ def main(cnn_run: Path, spectral_run: Path, seed: int = 5) -> None:
             for case in simulator.split(simulator.trajectories(), from_start=False).test:
                 times = case.trajectory.times
                 settings = DeimSettings(window=_WINDOW, stride=len(times) // 100)
-                monitor, diagnosis = DriftMonitor(model, times), Diagnosis(model, case, settings)
+                monitor, diagnosis = Trust(model, case), Diagnosis(model, case, settings)
                 watcher = monitor if own else diagnosis
                 evaluation = Evaluation(model, case, "relative_l2", {"free": FREE}, [watcher]).run()
                 errors = evaluation.curves["free"].errors

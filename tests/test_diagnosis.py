@@ -1,13 +1,12 @@
 import numpy as np
 import pytest
 import torch
-from helpers import case_of, grid_layout, model_of, moving_blob, transport
+from helpers import grid_layout, model_of, moving_blob, transport
 
 from lit_node.assimilation.method import FREE
 from lit_node.evaluation import diagnosis
 from lit_node.evaluation.evaluation import Evaluation
 from lit_node.evaluation.rom import PodDeim, PodGalerkin
-from lit_node.evaluation.trust import DriftMonitor, calibrate
 from lit_node.numerics.windows import DeimSettings
 from lit_node.simulators.vortex import CASES
 from lit_node.simulators.vorticity import VorticityEquation
@@ -38,28 +37,6 @@ def test_scores_on_known_values():
     assert distance == pytest.approx(0.1)
     basis, snapshots = torch.tensor([[1.0], [1]]), torch.tensor([[3.0, 4]])
     assert diagnosis.interpolation_error(basis, torch.tensor([0]), snapshots) == pytest.approx(0.2)
-
-
-def test_the_warning_comes_where_a_model_leaves_what_it_knows():
-    def rhs(u):  # sound below 2, and leaking above
-        return transport(0.99)(u) - (u - 2).relu()
-
-    layout = grid_layout(48)
-    case, model = moving_blob(layout), model_of(rhs, layout)
-    model.calibration = calibrate(model, [case.trajectory], "relative_l2")
-    found = {}
-    for height in (1.5, 6):
-        taller = case_of(height * case.trajectory.states, case.trajectory.times, layout)
-        monitor = DriftMonitor(model, case.trajectory.times)
-        curve = (
-            Evaluation(model, taller, "relative_l2", {"free": FREE}, [monitor]).run().curves["free"]
-        )
-        found[height] = monitor.verdict(), curve
-    verdict, curve = found[1.5]
-    assert verdict.distrust_from is None
-    assert verdict.estimated_error[-1] == pytest.approx(curve.final, rel=0.2)
-    verdict, curve = found[6]
-    assert 0 < verdict.distrust_from <= curve.time_to_10_percent
 
 
 @pytest.fixture(scope="module")

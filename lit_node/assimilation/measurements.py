@@ -12,8 +12,10 @@ from lit_node.assimilation.outliers import wild_readings
 from lit_node.data.clock import Clock
 from lit_node.data.layout import Layout
 from lit_node.data.units import convert
+from lit_node.model.estimation.readings import Readings
+from lit_node.readers.options import Options
 from lit_node.readers.tables.sources import read_table
-from lit_node.readers.tables.table import Table
+from lit_node.readers.tables.table import Table, tidied
 from lit_node.readers.tables.times import find_times
 from lit_node.support.errors import UserError, require
 
@@ -35,8 +37,17 @@ class Measurements:
     def __len__(self) -> int:
         return len(self.times)
 
-    def where(self, rows: np.ndarray) -> Measurements:
+    def where(self, rows: np.ndarray | slice) -> Measurements:
         return Measurements(*(column[rows] for column in vars(self).values()))
+
+    def joined(self, other: Measurements) -> Measurements:
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Measurements(*map(np.concatenate, pairs))
+
+    def as_readings(self, layout: Layout) -> Readings:
+        """In order of time, and each at its own place between the points."""
+        channels = self.sensors % layout.channels
+        return Readings.at_places(layout, self.times, self.places, channels, self.values)
 
     def hold_back(self, share: float) -> np.ndarray:
         """The readings to score on: whole sensors, or with fewer than five, whole times."""
@@ -76,9 +87,13 @@ class Measurements:
         return scores
 
 
-def read_measurements(path: Path, layout: Layout) -> Measurements:
-    """Columns: the time, one per axis, `variable` (needless with one channel) and `value`."""
-    table, geometry = read_table(path), layout.geometry
+def read_measurements(source: Any, layout: Layout) -> Measurements:
+    """A file or DataFrame whose columns are the time, one per axis, `variable` and `value`.
+
+    `variable` may be left out if there is only one.
+    """
+    table, geometry = _table(source), layout.geometry
+    path = table.path
     columns = {name.lower(): name for name in table.names}
     needed = [*geometry.axis_names, *(["variable"] if layout.channels > 1 else []), "value"]
     require(
@@ -115,6 +130,17 @@ def read_measurements(path: Path, layout: Layout) -> Measurements:
         rows = channels == channel
         values[rows] = _numbers(table, columns["value"], layout, layout.names[channel])[rows]
     return Measurements(times, points * layout.channels + channels, values, places, lines)
+
+
+def _table(source: Any) -> Table:
+    import pandas as pd
+
+    if isinstance(source, str | Path):
+        return read_table(Path(source).expanduser())
+    require(isinstance(source, pd.DataFrame), "Give the readings as a DataFrame or a file's path.")
+    require(len(source), "The table of readings is empty.")
+    frame = source.reset_index(drop=not any(source.index.names)).rename(columns=str)
+    return Table(tidied(frame, None), Path("the table of readings"), Options())
 
 
 def _times(table: Table, clock: Clock) -> np.ndarray:

@@ -1,6 +1,5 @@
-"""`predict --sensors`: a rollout that real readings correct."""
+"""The readings of `predict --sensors`, and nudging by them."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,9 @@ from lit_node.assimilation.measurements import Measurements, read_measurements
 from lit_node.assimilation.method import Method
 from lit_node.assimilation.recorded import RecordedSensors
 from lit_node.commands.trained import TrainedRun
+from lit_node.data.layout import Layout
 from lit_node.data.trajectory import Trajectory
+from lit_node.runs.checkpoint import stored_config
 from lit_node.support.terminal import print_table, say
 
 # In mean distances between neighbouring sensors. Real sensors stay put, so their corrections must
@@ -17,9 +18,16 @@ from lit_node.support.terminal import print_table, say
 _FIXED_WIDTH = 0.7
 
 
+def asks_for_nudging(run: TrainedRun, options: list[str]) -> bool:
+    """Whether a --nudging. option is given, on the command line or in a config."""
+    stored = stored_config(run.checkpoint).get("nudging", {})
+    changed = any(run.app.config["nudging"].get(name) != value for name, value in stored.items())
+    return changed or any(each.startswith("--nudging") for each in options)
+
+
 def recorded_sensors(run: TrainedRun, source: Trajectory, times: np.ndarray) -> RecordedSensors:
     settings, nudging = run.app.config, run.app.config["nudging"]
-    readings = _sound(run, read_measurements(Path(settings["sensors"]).expanduser(), source.layout))
+    readings = sound_readings(run, source.layout)
     if not any(settings[name] for name in ("case", "initial_state", "state")):
         say(
             f"No start was given, so the rollout starts from the state of {source.name} at "
@@ -37,7 +45,8 @@ def recorded_sensors(run: TrainedRun, source: Trajectory, times: np.ndarray) -> 
     return RecordedSensors(run.model, readings, times, method, settings["hold_back"])
 
 
-def _sound(run: TrainedRun, readings: Measurements) -> Measurements:
+def sound_readings(run: TrainedRun, layout: Layout) -> Measurements:
+    readings = read_measurements(run.app.config["sensors"], layout)
     wild = readings.wild(run.model.statistics.scale.cpu().numpy())
     if wild.any():
         say(f"Left out as far from all other readings: {readings.where(wild).describe()}.")
@@ -48,6 +57,11 @@ def report_held_back(sensors: RecordedSensors) -> dict[str, Any]:
     scores = sensors.scores()
     if outside := int((~sensors.within).sum()):
         say(f"{outside} readings lie outside the rollout's times, and were not used.")
+    print_held_back(scores)
+    return scores
+
+
+def print_held_back(scores: dict[str, Any]) -> None:
     rows = [
         [name, str(score["readings"]), f"{score['free']:.4g}", f"{score['corrected']:.4g}"]
         for name, score in scores.items()
@@ -58,4 +72,3 @@ def report_held_back(sensors: RecordedSensors) -> dict[str, Any]:
             ["variable", "readings", "free", "corrected"],
             rows,
         )
-    return scores

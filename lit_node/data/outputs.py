@@ -14,7 +14,13 @@ from lit_node.data.layout import Layout
 from lit_node.data.mesh import Mesh
 from lit_node.data.paraview import opens_in_paraview, write_pvd
 from lit_node.data.trajectory import Trajectory
-from lit_node.data.writer import creating, require_room, write_states, write_trajectories
+from lit_node.data.writer import (
+    creating,
+    require_room,
+    write_bands,
+    write_states,
+    write_trajectories,
+)
 from lit_node.support.errors import require
 from lit_node.support.files import as_text, replacing
 from lit_node.support.receipts import require_replaceable
@@ -31,10 +37,14 @@ _MAT_BYTES = 2**31
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """What a prediction says of itself. Only NetCDF has a place for it."""
+    """What a prediction says of itself. Only NetCDF has a place for it.
+
+    `half_widths` has the shape of the states, and gives each variable a band.
+    """
 
     curves: Mapping[str, np.ndarray] = field(default_factory=dict)
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    half_widths: np.ndarray | None = None
 
 
 def with_sidecars(path: Path, layout: Layout) -> list[Path]:
@@ -74,6 +84,8 @@ def write_one(path: Path, trajectory: Trajectory, purpose: str, notes: Diagnosti
         dtype = trajectory.states[0].dtype
         with creating(path, layout, trajectory.times, notes.attributes, dtype, (), purpose) as file:
             write_states(file, layout, trajectory.snapshots())
+            if notes.half_widths is not None:
+                write_bands(file, trajectory, notes.half_widths)
             for name, values in notes.curves.items():
                 file.createVariable(name, "f4", ("time",))[:] = values
                 file[name].lit_node_role = "diagnostic"

@@ -107,6 +107,25 @@ def write_states(
         row += len(block)
 
 
+def write_bands(file: netCDF4.Dataset, trajectory: Trajectory, half_widths: np.ndarray) -> None:
+    """Beside each variable NAME, the ends of its 90% band as NAME_low and NAME_high."""
+    for channel, name in enumerate(trajectory.names):
+        own = file[_key(name)]
+        for end, sign in ("low", -1), ("high", 1):
+            key = f"{own.name}_{end}"
+            while key in file.variables:  # one of the user's variables has that name
+                key += "_"
+            band = file.createVariable(key, own.dtype, own.dimensions, fill_value=np.nan)
+            shared = set(own.ncattrs()) & {"units", "mesh", "location", "coordinates"}
+            band.setncatts({each: own.getncattr(each) for each in shared})
+            band.lit_node_role, band.long_name = (
+                "diagnostic",
+                f"{end} end of the 90% band of {name}",
+            )
+            for rows in trajectory.blocks():
+                band[rows] = (trajectory.states[rows] + sign * half_widths[rows])[..., channel]
+
+
 def write_trajectories(
     path: Path, trajectories: Sequence[Trajectory], purpose: str = RESULT
 ) -> None:

@@ -16,11 +16,15 @@ from lit_node.data.starts import missing
 from lit_node.data.statistics import Statistics
 from lit_node.data.trajectory import Trajectory
 from lit_node.model.dynamics import Dynamics
+from lit_node.model.estimation.bands import Forecast
+from lit_node.model.estimation.forecast import checked_times, forecast
+from lit_node.model.estimation.system import Calibration, ErrorModel
 from lit_node.networks.base import Reduced
 from lit_node.numerics.inputs import resample
 from lit_node.numerics.integrate import Solver, SolverError, VectorField
 from lit_node.support.arrays import like, to_tensor
 from lit_node.support.errors import require
+from lit_node.support.precision import full_precision
 
 # A latent state that has grown by this factor has blown up, though it is still finite.
 _GROWTH_LIMIT = 1e6
@@ -46,18 +50,6 @@ class Step(NamedTuple):
 Correction = Callable[[int, Tensor, Tensor], Tensor | None]
 
 
-@dataclass(frozen=True)
-class Calibration:
-    """Of the warning in `trust`: error per distance travelled, the drift's range and RMS, and for
-    a few variables the standardised training states."""
-
-    growth: float
-    low: list[float]
-    high: list[float]
-    typical: float
-    states: list[list[float]] = field(default_factory=list)
-
-
 @dataclass
 class Model:
     dynamics: Dynamics
@@ -67,6 +59,9 @@ class Model:
     calibration: Calibration | None = None
     modes: PodModes | None = None
     forcing: Forcing | None = None
+    error_model: ErrorModel | None = None
+    # What its checkpoint records besides the weights, such as the settings and the data seen.
+    provenance: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @property
     def device(self) -> torch.device:
@@ -123,6 +118,26 @@ class Model:
         if len(lost := states.reshape(len(clock), -1)[:, 0].isnan().nonzero()):
             warnings.warn(f"The rollout blew up at t = {clock[int(lost[0])]:g}.", stacklevel=2)
         return like(state, self.masked(states))
+
+    def forecast(self, past: Any, times: Any, inputs: Any = None) -> Forecast:
+        """The states at all of `times`, with 90% bands, after the measured states `past`.
+
+        Args:
+            past: One state, or several (time, *space, channel) at the first of `times`. They may
+                be noisy, and NaN where nothing was measured.
+            times: Those of the past, and then those to forecast.
+            inputs: The known inputs, constant (input,) or at each time (time, input).
+        """
+        states = self.checked(past, batched=True).detach().reshape(-1, *self.layout.shape)
+        clock = checked_times(times)
+        require(
+            0 < len(states) <= len(clock),
+            f"The past has {len(states)} states, and times has {len(clock)}. Give the times of "
+            "the past first, and then those to forecast.",
+        )
+        require(not states.isinf().any(), "The past holds infinity. Put NaN in its place.")
+        with torch.inference_mode(False), full_precision(self.device):
+            return forecast(self, states, clock, self._inputs(inputs, len(clock)), past)
 
     @property
     def noise(self) -> np.ndarray | None:

@@ -41,6 +41,7 @@ class FunctionDynamics(Dynamics):
         self.function, self.example, self.batched = function, example, batched
         self.dtype = to_tensor(example).dtype
         self.order = takes(function)
+        self.differentiable = isinstance(example, Tensor)
 
     def _call(self, state: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
         given = {

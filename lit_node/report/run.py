@@ -41,7 +41,12 @@ def refresh_report(folder: RunFolder) -> Path:
             "explain",
         ),
         _credited(_sweep(folder), summary, "assimilate"),
-        _credited(_prediction(summary), summary, "predict"),
+        Section("Where to fix sensors", images=_figures(folder, "placement")),
+        _credited(
+            _prediction(folder, summary),
+            summary,
+            "predict",
+        ),
         Section("How the data was read", summary.get("notes", [])),
         Section("Training", images=_figures(folder, "training")),
         Section("Settings", table=(["setting", "value"], rows) if rows else None, folded=True),
@@ -105,12 +110,13 @@ def _sweep(folder: RunFolder) -> Section:
     )
 
 
-def _prediction(summary: Mapping[str, Any]) -> Section:
+def _prediction(folder: RunFolder, summary: Mapping[str, Any]) -> Section:
     text, rows = [], []
     if found := summary.get("prediction"):
         show = Clock(**found.get("clock", {})).show
         end = show(found["end"])
         text.append(f"{found['file']} holds a rollout of {found['case']} to t = {end}.")
+        text += found.get("notes", [])
         for key, words in (
             ("distrust_from", "Do not trust it from"),
             ("blow_up_time", "It blew up at"),
@@ -121,4 +127,5 @@ def _prediction(summary: Mapping[str, Any]) -> Section:
         misses = (scores[key] for key in ("free", "corrected"))
         rows.append([name, *("blew up" if miss is None else f"{miss:.4g}" for miss in misses)])
     header = ["held-back readings of", "RMS miss, free", "corrected"]
-    return Section("Prediction", text, (header, rows) if rows else None)
+    table = (header, rows) if rows else None
+    return Section("Prediction", text, table, _figures(folder, "prediction"))

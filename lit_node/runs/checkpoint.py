@@ -14,7 +14,8 @@ from lit_node.data.modes import PodModes
 from lit_node.data.seen import Seen
 from lit_node.data.statistics import Statistics
 from lit_node.model.dynamics import NeuralDynamics
-from lit_node.model.model import Calibration, Model
+from lit_node.model.estimation.system import Calibration, ErrorModel
+from lit_node.model.model import Model
 from lit_node.model.table import dynamics_for
 from lit_node.networks import Network
 from lit_node.networks.foreign import Foreign
@@ -131,7 +132,18 @@ def restore(checkpoint: dict[str, Any], classes: Collection[type] = ()) -> Model
     parts.load_state_dict(weights)
     calibration = Calibration(**stored["calibration"]) if "calibration" in stored else None
     solver = Solver(**stored["solver"])
-    return Model(dynamics.eval(), layout, solver, dynamics.statistics, calibration, modes)
+    return Model(
+        dynamics.eval(),
+        layout,
+        solver,
+        dynamics.statistics,
+        calibration,
+        modes,
+        error_model=ErrorModel(**stored["error_model"]) if "error_model" in stored else None,
+        provenance={
+            key: each for key, each in checkpoint.items() if key.startswith((KEY, "epoch"))
+        },
+    )
 
 
 def load(path: str | Path, classes: Collection[type] = ()) -> Model:

@@ -30,7 +30,8 @@ _RESULTS = {
     "test": (["test"], ["errors.csv", "figures/test_*.png", "figures/rollout.webp"]),
     "explain": ([], ["findings.txt", "findings.json", "equilibria.json", "figures/explain_*.png"]),
     "assimilate": ([], ["assimilation.csv", "figures/assimilation_*.png"]),
-    "predict": (["prediction", "held_back"], []),
+    "place": ([], ["placement.csv", "figures/placement.png"]),
+    "predict": (["prediction", "held_back"], ["figures/prediction.png"]),
 }
 
 

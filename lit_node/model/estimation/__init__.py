@@ -1,0 +1,1 @@
+"""Fitting unknowns to readings through a model, and error bands about its forecasts."""

@@ -1,0 +1,166 @@
+"""The background covariance: what the training data says of a state before any reading."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_node.model.estimation.flow import Flow
+from lit_node.model.estimation.system import System, error_model_of
+
+# The share of the variance that is local. The rest lies in the training data's POD modes, which
+# describe a state like those of training sharply and a new one not at all.
+_LOCAL_SHARE = 0.5
+# The variance, where the mean is one, of a point that never varied in training.
+_VARIANCE_FLOOR = 0.005
+# The local part's columns end when this share of its variance is left, or at a bound on memory.
+_UNRESOLVED, _MOST_COLUMNS, _FACTOR_VALUES = 1e-4, 512, 2**25
+# A state of up to this many values has a prior of full rank, which can hold any state at all.
+FULL_RANK = 160
+# The share of a small state's variance that is independent from point to point.
+_NUGGET = 1e-3
+# The share of a column over which `encode` is linearised.
+_PROBE = 0.1
+# Distances between neighbours are taken from tables of this many points.
+_PAIRS = 128
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """The distribution of mean + factor z, for a standard normal z."""
+
+    mean: Tensor
+    factor: Tensor
+
+    def at(self, controls: Tensor) -> Tensor:
+        """The vectors (batch, size) for controls z (batch, column)."""
+        return torch.addmm(self.mean, controls, self.factor.T)
+
+    def draws(self, count: int) -> Tensor:
+        """Departures (count, size) from the mean, whose covariance is exact if `count` allows."""
+        columns, generator = self.factor.shape[1], torch.Generator().manual_seed(0)
+        normal = torch.randn(max(count, columns), min(count, columns), generator=generator)
+        rotation = torch.linalg.qr(normal.to(self.factor))[0] * math.sqrt(max(count, columns))
+        return (rotation if count >= columns else rotation.T) @ self.factor.T
+
+
+def principal(factor: Tensor) -> Tensor:
+    """A factor of the same covariance whose columns are orthogonal, the largest first."""
+    if factor.shape[1] >= factor.shape[0]:
+        axes, sizes, _ = torch.linalg.svd(factor, full_matrices=False)
+        return axes * sizes
+    return factor @ torch.linalg.eigh(factor.T @ factor)[1].flip(1)
+
+
+def climatology(flow: Flow) -> Gaussian:
+    """The prior of a flow's vectors. The first columns are those of its unknown inputs."""
+    model, example = flow.model, flow.example
+    if sample := error_model_of(model).latents:
+        latents = model.statistics.mean.new_tensor(sample)
+        # Independent, since the training states may fill only a corner of the state space.
+        mean, factor = latents.mean(0), latents.std(0).diag()
+    else:
+        statistics, columns = model.statistics, state_factor(model)
+        moved = (
+            statistics.mean_field
+            + _PROBE * columns.T.reshape(-1, *model.layout.shape) * statistics.scale
+        )
+        mean = example.flatten().double()
+        factor = (model.dynamics.encode(moved).flatten(1).double() - mean).T / _PROBE
+        if not model.layout.geometry.ndim:
+            # Training scales hidden states to order one.
+            hidden = torch.eye(len(mean)).to(mean)[:, model.layout.channels :]
+            factor = torch.cat([factor, hidden], 1)
+    inputs = len(flow.unknown)
+    factor = torch.block_diag(torch.eye(inputs).to(factor), factor).roll(-inputs, 0)
+    return Gaussian(torch.nn.functional.pad(mean, (0, inputs)), factor)
+
+
+def state_factor(model: System) -> Tensor:
+    """L (dof, column) with L L' = B, the covariance of a standardised state about the mean field.
+
+        B = (1 - s) U S^2 U' + s D C D
+
+    U and S are the training data's POD modes and their sizes, D^2 is their smoothed variance at
+    each point, and C is a Gaussian correlation with the modes' own length scale. The second term
+    is factored by a Cholesky decomposition with pivoting, which stops early on a large state.
+    """
+    layout, statistics = model.layout, model.statistics
+    geometry, channels = layout.geometry, layout.channels
+    inside = geometry.usable(channels).to(model.device)
+    if not geometry.ndim:
+        return torch.eye(channels, dtype=torch.float64, device=model.device)
+    modes, length = _scaled_modes(model), correlation_length(model)
+    variance = torch.ones_like(inside, dtype=torch.float64).view(-1, channels)
+    if modes.shape[1]:
+        variance = geometry.smooth(modes.square().sum(1).view(-1, channels), length)
+        variance = variance + _VARIANCE_FLOOR * variance.mean(0)
+    deviation = (variance.flatten() * inside * statistics.evolving.flatten()).sqrt()
+    local = _pivoted_cholesky(model, deviation, length)
+    parts = [math.sqrt(1 - _LOCAL_SHARE) * modes, math.sqrt(_LOCAL_SHARE) * local]
+    if layout.dof <= FULL_RANK:
+        parts.append((math.sqrt(_NUGGET) * deviation).diag())
+    return principal(torch.cat(parts, 1))
+
+
+def _scaled_modes(model: System) -> Tensor:
+    """The POD modes (dof, mode), sized to the training data's variance about its mean field."""
+    statistics, known = model.statistics, model.modes
+    if known is None or not known.singular_values.any():
+        return statistics.mean.new_zeros(model.layout.dof, 0)
+    modes = (known.basis.T * known.singular_values)[:, known.singular_values > 0].double()
+    inside = model.layout.geometry.mask.to(model.device)
+    steady = ((statistics.mean_field - statistics.mean) / statistics.scale).flatten(0, -2)[inside]
+    # Each channel has a variance of one, and the mean field accounts for a part of it.
+    total = (1 - steady.square().mean(0)).clamp(min=1e-6).sum() * len(steady)
+    return modes * (total / modes.square().sum()).sqrt()
+
+
+def correlation_length(model: System) -> float:
+    """The width l of the Gaussian correlation that has the training data's mean square slope.
+
+    For points a short distance h apart, the mean of (u_1 - u_2)^2 is the variance times h^2 / l^2.
+    With no modes to go by, it is the distance between points.
+    """
+    geometry, modes = model.layout.geometry, _scaled_modes(model).cpu()
+    cell = geometry.spacing(int(geometry.mask.sum()))
+    if not modes.shape[1] or not geometry.ndim:
+        return cell
+    # Neighbours along the tour of the domain lie close together, in every direction in turn.
+    tour = geometry.tour[geometry.mask[geometry.tour]]
+    values = modes.reshape(geometry.size, -1)[tour]
+    blocks = (tour[first : first + _PAIRS + 1] for first in range(0, len(tour) - 1, _PAIRS))
+    squares = torch.cat([geometry.squared_distances(part, part).diagonal(1) for part in blocks])
+    near = (squares > 0) & (squares <= 2.01 * squares.median())
+    slopes = (values.diff(dim=0).square().sum(1) / squares)[near].mean()
+    return float((values.square().sum(1).mean() / slopes).sqrt().clamp(max=geometry.spacing(1)))
+
+
+def _pivoted_cholesky(model: System, deviation: Tensor, length: float) -> Tensor:
+    geometry, channels = model.layout.geometry, model.layout.channels
+    left = deviation.square()
+    enough = _UNRESOLVED * left.sum()
+    rows = left.new_zeros(min(_MOST_COLUMNS, len(left), _FACTOR_VALUES // len(left)), len(left))
+    for rank, row in enumerate(rows):
+        if left.sum() <= enough:
+            return rows[:rank].T
+        # Single precision makes equal variances tie in any unit of length.
+        pivot = (left / left.max()).float().argmax()
+        row[int(pivot) % channels :: channels] = geometry.kernel(pivot[None] // channels, length)[0]
+        row.mul_(deviation * deviation[pivot]).sub_(rows[:rank, pivot] @ rows[:rank])
+        left = (left - row.div_(left[pivot].sqrt()).square()).clamp(min=0)
+    return rows.T
+
+
+def smooth_noise(
+    model: System, shape: tuple[int, ...], count: int, seed: int, length: float
+) -> Tensor:
+    """Random fields (count, *shape) of variance one, with this correlation length or none."""
+    geometry, generator = model.layout.geometry, torch.Generator().manual_seed(seed)
+    size = int(np.prod(shape)) // geometry.size
+    white = torch.randn(geometry.size, count * size, generator=generator).to(model.device)
+    fields = (geometry.smooth(white, length / math.sqrt(2)) if length else white).double()
+    fields = fields.view(geometry.size, count, size).transpose(0, 1)
+    return (fields / fields.square().mean((0, 1)).sqrt()).reshape(count, *shape)
