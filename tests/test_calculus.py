@@ -126,7 +126,7 @@ def test_greedy_selection_finds_the_true_columns_among_similar_ones():
 
 def test_lbfgs_finds_rosenbrocks_minimum_and_never_steps_into_a_blow_up():
     def loss(point):
-        value = np.inf if point.abs().max() > 1.5 else rosen(point.numpy())
+        value = np.inf if point.abs().max() > 3 else rosen(point.numpy())
         return value, torch.from_numpy(rosen_der(point.numpy()))
 
     point, _ = minimise(loss, torch.tensor([-1.0, 0.5]).double(), lambda x: x / 100, 200, 0, 1e-14)

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from uuid import uuid4
 
 import numpy as np
 import pytest
@@ -45,10 +46,10 @@ def dataset(x, times=TIMES, periodic=False, **fields):
 
 
 def prepared(data, width=0, **reader):
-    data.to_netcdf("data.nc")
+    data.to_netcdf(path := f"{uuid4()}.nc")
     torch.manual_seed(0)
     module = lit_node.NeuralODE(FieldNetwork(width=width), solver="auto", rollout_length=None)
-    module.prepare(lit_node.DataModule("data.nc", **reader))
+    module.prepare(lit_node.DataModule(path, **reader))
     return module
 
 
@@ -62,7 +63,7 @@ def train(module, epochs, batches=12):
 def error(module, truth=None):
     """Of a rollout of the last run, which is held out, relative to that run's change."""
     case = module.data.test_cases[-1].trajectory
-    states = case.states[:] if truth is None else truth
+    states = case.states[:] if truth is None else truth[-len(case) :]
     found = module.model.driven_by(case).rollout(states[0], case.times, case.inputs)
     return np.sqrt(np.nanmean((found - states) ** 2) / np.nanmean((states - states[0]) ** 2))
 

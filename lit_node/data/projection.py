@@ -1,9 +1,11 @@
 """Keeping a vector field free of divergence, as a pressure does."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
+from scipy.linalg import eigh
 from torch import Tensor
 
 from lit_node.data.axes import BoundedAxis
@@ -17,8 +19,9 @@ _NULL = 1e-10
 class Projection:
     """The discrete Leray projection, P = 1 - D* (D D*)^-1 D, for the divergence D.
 
-    The adjoint is that of the kinetic energy, so P can only take energy away. D D* is a sum over
-    the axes, and is solved in the product of their singular vectors (Lynch, Rice and Thomas, 1964).
+    The adjoint is that of the kinetic energy, so P can only take energy away. The pressure lies
+    between the points of a bounded axis, so that odd and even points stay coupled. D D* is a sum of
+    products over the axes, and is solved by fast diagonalisation (Lynch, Rice and Thomas, 1964).
     Obstacles are not part of it.
     """
 
@@ -33,7 +36,8 @@ class Projection:
         self.slopes: dict[int, Tensor] = {}
         self.turns: dict[int, tuple[Tensor, Tensor]] = {}
         self.gradients: dict[int, Tensor] = {}
-        squares = np.zeros([1] * calculus.ndim)
+        # Per axis and mode, the squares of its difference and of its average.
+        differences, averages = {}, {}
 
         def table(name: str, number: int, array: np.ndarray) -> Tensor:
             return calculus.table(("projection", name, number), lambda: array)
@@ -43,34 +47,49 @@ class Projection:
             symbol = symbol * ratios[number]
             self.slopes[number] = table("slope", number, symbol)
             self.gradients[number] = table("gradient", number, symbol.conj())
-            squares = squares + np.abs(symbol) ** 2
+            differences[number], averages[number] = np.abs(symbol) ** 2, np.ones(())
         for number, axis in calculus.bounded.items():
-            slope, rows = self._divergence(axis, number)
             roots = np.sqrt(axis.widths / axis.widths.mean())
-            scaled = roots[:, None] * slope * ratios[number] / roots
-            vectors, values = np.zeros((axis.size, axis.size)), np.zeros(axis.size)
-            vectors[np.ix_(rows, rows)], values[rows], _ = np.linalg.svd(scaled[rows], False)
-            into, back = vectors.T * roots, vectors / roots[:, None]
-            self.turns[number] = table("into", number, into), table("back", number, back)
-            self.slopes[number] = table("slope", number, vectors.T @ scaled * roots)
-            self.gradients[number] = table("gradient", number, scaled.T @ vectors / roots[:, None])
-            squares = squares + calculus.spread(number, values**2)
-        kept = squares > _NULL * squares.max()
-        self.whitening = table("whitening", 0, kept / np.sqrt(np.where(kept, squares, 1)))
+            slope, mean = (each / roots for each in self._gaps(axis, number))
+            slope *= ratios[number]
+            weight = np.square(slope).mean() / np.square(mean).mean()
+            both = slope @ slope.T + weight * mean @ mean.T
+            vectors = eigh(slope @ slope.T, both + _NULL * np.diag(np.diag(both) + 1))[1]
+            slope, mean = vectors.T @ slope, vectors.T @ mean
+            self.turns[number] = (
+                table("into", number, mean * roots),
+                table("back", number, mean.T / roots[:, None]),
+            )
+            self.slopes[number] = table("slope", number, slope * roots)
+            self.gradients[number] = table("gradient", number, slope.T / roots[:, None])
+            for squares, matrix in (differences, slope), (averages, mean):
+                squares[number] = calculus.spread(number, np.square(matrix).sum(1))
+        total = sum(
+            math.prod([own, *(averages[other] for other in averages if other != number)])
+            for number, own in differences.items()
+        )
+        kept = total > _NULL * np.median(total)
+        self.whitening = table("whitening", 0, kept / np.sqrt(np.where(kept, total, 1)))
 
-    def _divergence(self, axis: BoundedAxis, number: int) -> tuple[np.ndarray, np.ndarray]:
-        """The central difference of the normal component, and the points where it counts."""
-        normal, rows = axis.kinds(self.channels[number]), np.ones(axis.size, bool)
-        closure = tuple("value" if kind == "held" else kind for kind in normal)
-        widths = axis.padded[3:-1] - axis.padded[1:-3]
-        extension = axis.extension(closure)  # type: ignore[arg-type]
-        slope = axis.direction * (extension[3:-1] - extension[1:-3]) / widths[:, None]
-        for end, wall, kind in zip((0, -1), axis.walls, normal, strict=True):
-            slope[:, end] *= kind != "held"
-            # An open end has zero pressure, and a wall without slip has nothing left to correct.
-            sticks = all(wall.kinds[channel] == "held" for channel in self.channels)
-            rows[end] = kind in ("held", "value") and not sticks
-        return slope, np.flatnonzero(rows)
+    def _gaps(self, axis: BoundedAxis, number: int) -> tuple[np.ndarray, np.ndarray]:
+        """The normal component's slope and the others' mean in each gap, times its width's root."""
+        edges, rows = axis.points, np.eye(axis.size)
+        normal, along_wall = rows.copy(), rows.copy()
+        for end, wall in zip((0, -1), axis.walls, strict=True):
+            kinds = [wall.kinds[channel] for channel in self.channels]
+            own = kinds.pop(number)
+            normal[:, end] *= own != "held"
+            along_wall[:, end] *= kinds[0] != "held"
+            if own == "value":
+                # The gap between the wall and the first point counts too.
+                at = len(edges) if end else 0
+                position = edges[end] + wall.distance * (edges[end] - edges[-2 if end else 1])
+                edges, normal = np.insert(edges, at, position), np.insert(normal, at, 0, 0)
+                along_wall = np.insert(along_wall, at, rows[end] * (kinds[0] == "flux"), 0)
+        widths = np.diff(edges)[:, None]
+        roots = np.sqrt(widths / axis.widths.mean())
+        slope = axis.direction * np.diff(normal, axis=0) / widths
+        return roots * slope, roots * (along_wall[1:] + along_wall[:-1]) / 2
 
     def pressure(self, component: Tensor, axis: int) -> Tensor:
         """What fields along one axis add to q, where |q|^2 is the energy that P removes."""

@@ -77,9 +77,11 @@ def phi_functions(z: Tensor) -> list[Tensor]:
         return _by_doubling(z)
     small = z.abs() < _SMALL
     far = torch.where(small, 1, z)
-    closed = ((torch.expm1(far) / far - 1) / far - 0.5) / far
-    third = torch.where(small, _series(torch.where(small, z, 0), 1, torch.mul), closed)
-    return _lower_orders(z, third, 1, torch.mul)
+    closed = [torch.exp(far), torch.expm1(far) / far]
+    closed += [(closed[1] - 1) / far, ((closed[1] - 1) / far - 0.5) / far]
+    near = torch.where(small, z, 0)
+    series = _lower_orders(near, _series(near, 1, torch.mul), 1, torch.mul)
+    return [torch.where(small, *pair) for pair in zip(series, closed, strict=True)]
 
 
 def _product(first: Tensor, second: Tensor) -> Tensor:
