@@ -65,7 +65,7 @@ def test_the_smoother_is_exact_for_a_linear_system():
         return states @ matrix.T, np.tile(matrix, (len(states), 1, 1))
 
     nodes, guess = Nodes.of([Series(times, readings[:, None], np.zeros((30, 0)))], ())
-    smoother = Smoother(nodes, np.full((30, 1), 0.1), np.full(2, 1e-5), np.zeros(2))
+    smoother = Smoother(nodes, np.full((30, 1), 0.1), np.full(2, 1e-5))
     point = smoother.solve(field, np.c_[guess, 0 * guess], 20, 1e-9)
     np.testing.assert_allclose(point.path[nodes.rows], flows @ start, atol=1e-4)
     exact = multivariate_normal(cov=covariance).logpdf(readings) + 15 * np.log(2 * np.pi)

@@ -11,6 +11,8 @@ from lit_node.support.errors import require
 
 # A variable spans decades if a tenth of its values lie this far below its largest.
 _DECADES = 1e3
+# In ranges of the other values. A series may well begin or end with a leap.
+_SPIKE, _SPIKE_AT_END = 3, 100
 _TURNS = (2 * math.pi, 360.0)
 # In deviations of its parts: a total that is this steady is so to a solver's round-off.
 _EXACT = 1e-6
@@ -81,7 +83,7 @@ def describe_inputs(names: Sequence[str], smooth: Sequence[bool]) -> Iterator[st
 def without_spikes(trajectories: Sequence[Trajectory]) -> list[np.ndarray]:
     """The states, with NaN for each lone value that is too wild even to scale the data by.
 
-    Such a value stands out from both neighbours by more than twice the range of all the rest.
+    Such a value stands out from both neighbours by several times the range of all the rest.
     """
     series = [np.array(each.states[:], np.float64).reshape(len(each), -1) for each in trajectories]
     for column in range(series[0].shape[1]):
@@ -91,7 +93,9 @@ def without_spikes(trajectories: Sequence[Trajectory]) -> list[np.ndarray]:
         extent = np.ptp(np.concatenate(calm)) if sum(map(len, calm)) else 0
         for each, seen, own, usual in zip(series, rows, values, calm, strict=True):
             if extent:
-                each[seen[np.abs(own - usual) > 2 * extent], column] = np.nan
+                limits = np.full(len(own), _SPIKE * extent)
+                limits[:1] = limits[-1:] = _SPIKE_AT_END * extent
+                each[seen[np.abs(own - usual) > limits], column] = np.nan
     return series
 
 

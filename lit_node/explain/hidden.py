@@ -32,7 +32,9 @@ def uncovered(model: Model, trajectories: Sequence[Trajectory]) -> tuple[Model, 
         if model.dynamics.follows_history:
             latent = start_of(model, with_history(model, Case(each, "train")))
             latent = (
-                model.dynamics.encode(torch.tensor(each.states[:1])) if latent is None else latent
+                model.dynamics.start(torch.tensor(each.states[:1]), each.input_tensor(slice(1)))
+                if latent is None
+                else latent
             )
             start = wider.dynamics.decode(latent)[0].numpy()
         states[..., -hidden:] = wider.rollout(start, each.times, each.inputs)[..., -hidden:]

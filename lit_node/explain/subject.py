@@ -10,6 +10,7 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
+from lit_node.data.gaps import without_gaps
 from lit_node.data.starts import with_known_start
 from lit_node.data.trajectory import Case, Trajectory, sample_states
 from lit_node.explain.hidden import uncovered
@@ -53,7 +54,8 @@ class Subject:
         components: int = 3,
         probes: Sequence[int | str] = (),
     ) -> None:
-        trajectories = [with_known_start(Case(each, "train")).trajectory for each in trajectories]
+        stretches = without_gaps(list(trajectories))
+        trajectories = [with_known_start(Case(each, "train")).trajectory for each in stretches]
         if getattr(model.dynamics, "hidden", 0):
             model, trajectories = uncovered(model, trajectories[:MOST_TRAJECTORIES])
         self.layout, self.trajectories = model.layout, trajectories

@@ -18,6 +18,10 @@ class Dynamics(nn.Module):
     def encode(self, state: Tensor) -> Tensor:
         return state
 
+    def start(self, state: Tensor, inputs: Tensor | None) -> Tensor:
+        """`encode` at the start of a rollout, whose inputs may tell of its hidden states."""
+        return self.encode(state)
+
     def rhs(self, latent: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
         """d latent / dt, for times (batch,) and known inputs (batch, input)."""
         raise NotImplementedError

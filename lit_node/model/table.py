@@ -12,7 +12,6 @@ from lit_node.model.dynamics import NeuralDynamics
 from lit_node.networks.base import Network, Reduced
 from lit_node.networks.table import TableNetwork
 from lit_node.numerics.integrate import VectorField
-from lit_node.numerics.nodes import Nodes
 
 
 class TableDynamics(NeuralDynamics):
@@ -42,11 +41,19 @@ class TableDynamics(NeuralDynamics):
         return len(self.network.coordinates.mean)
 
     def encode(self, state: Tensor) -> Tensor:
-        """With no history to go by, the hidden states take their usual start in training."""
-        measured, shown = self._measured, state.shape[-1]
-        hidden = self.network.start[shown:].expand(*state.shape[:-1], -1)
-        latent = self.network.coordinates.encode(state[..., :measured])
-        return torch.cat([latent, state[..., measured:], hidden], -1)
+        return self.start(state, None)
+
+    def start(self, state: Tensor, inputs: Tensor | None) -> Tensor:
+        """With no history to go by, the hidden states take their likeliest values."""
+        network, measured = self.network, self._measured
+        latent = network.coordinates.encode(state[..., :measured])
+        if not self.hidden:
+            return torch.cat([latent, state[..., measured:]], -1)
+        guess = network.start[0] + latent @ network.start[1 : 1 + measured]
+        if inputs is not None:
+            known = (inputs - network.input_mean) / network.input_scale
+            guess = guess + known @ network.start[1 + measured :]
+        return torch.cat([latent, guess], -1)
 
     def decode(self, latent: Tensor) -> Tensor:
         state = self.network.coordinates.decode(latent[..., : self._measured])
@@ -74,16 +81,12 @@ class TableDynamics(NeuralDynamics):
     def through(
         self, states: np.ndarray, times: np.ndarray, inputs: np.ndarray, smooth: tuple[bool, ...]
     ) -> Tensor:
-        from lit_node.numerics.collocation import Smoother
+        from lit_node.numerics.tracking import Tracker
 
         network = self.network
         series = network.series(states, times, inputs)
-        nodes, guess = Nodes.of([series], smooth)
-        misfit, drift, start = (
-            v.cpu().numpy() for v in (network.misfit, network.drift, network.start)
-        )
-        smoother = Smoother(nodes, np.broadcast_to(misfit, nodes.values.shape), drift, start)
-        return torch.tensor(smoother.track(network.terms, guess)[nodes.rows])
+        found = (each.cpu().numpy() for each in (network.misfit, network.drift, network.start))
+        return torch.tensor(Tracker(network.terms, smooth, *found).states(series))
 
     @property
     def noise(self) -> np.ndarray:

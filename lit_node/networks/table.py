@@ -38,7 +38,7 @@ class TableNetwork(Network):
     """
 
     # In latent units: the white noise of each measured channel; the RMS `misfit` of the readings
-    # and the `drift` per interval with which a history is followed; and the typical `start`.
+    # and the `drift` per interval with which a history is followed; and `Tracker.start`.
     noise: Tensor
     misfit: Tensor
     drift: Tensor
@@ -107,7 +107,11 @@ class TableNetwork(Network):
         count = len(names)
         self.hold(Terms(features, 1.0 * moving, 0, 0, np.zeros(count)))
         self.keep(noise=np.zeros(count), misfit=np.ones(count), drift=np.ones(count))
-        self.keep(start=np.zeros(count), needs_history=False, posterior_factor=np.zeros((count, 0)))
+        self.keep(
+            start=np.zeros((1 + len(varies), 0)),
+            needs_history=False,
+            posterior_factor=np.zeros((count, 0)),
+        )
 
     def series(self, states: np.ndarray, times: np.ndarray, inputs: np.ndarray | None) -> Series:
         """Readings and inputs in the units that the terms work in."""

@@ -24,23 +24,20 @@ from lit_node.numerics.nodes import QUADRATURE, SLOPES, STAGES, Field, Nodes, by
 _STIFFEST = 1e3
 # In deviations of the data: the prior on the state at which a series starts.
 START_SPREAD = 5.0
-# The drifts, as shares of the noise, through which a path comes to follow the equation.
-_LOOSENED = (1, 0.1, 0.01, 0)
 
 
 @dataclass
 class Smoother:
     """Fixed weights on the misses of the readings, of the equation and of the starts.
 
-    `noise` is (snapshot, measured channel). `drift`, the model's error over one interval, and the
-    `centre` of the starts' prior are per channel, the hidden ones last. `leeway` multiplies
+    `noise` is (snapshot, measured channel). `drift`, the model's error over one interval,
+    is per channel, the hidden ones last. `leeway` multiplies
     the drift, and broadcasts to (interval, stage, channel).
     """
 
     nodes: Nodes
     noise: np.ndarray
     drift: np.ndarray
-    centre: np.ndarray
     leeway: np.ndarray | float = 1.0
 
     @cached_property
@@ -74,21 +71,6 @@ class Smoother:
         stiffness = self.nodes.lengths[:, None, None] * slopes.reshape(-1, STAGES, path.shape[1])
         return replace(self, leeway=np.maximum(1, stiffness / _STIFFEST))
 
-    @np.errstate(all="ignore")
-    def track(self, field: Field, guess: np.ndarray) -> np.ndarray:
-        """The path from a rough guess of the measured channels, by holding it ever tighter."""
-        measured = guess.shape[1]
-        path = np.c_[guess, np.tile(self.centre[measured:], (len(guess), 1))]
-        if len(path) == 1:
-            return path
-        # With clean readings, the guess between them is what has the largest error.
-        roughness = np.maximum(self.noise.mean(0), 0.1 * np.abs(np.diff(guess, axis=0)).mean(0))
-        widest = float((roughness / self.drift[:measured]).max())
-        for factor in dict.fromkeys(max(1, share * widest) for share in _LOOSENED):
-            looser = replace(self, drift=self.drift * factor).eased(field, path)
-            path = looser.solve(field, path, steps=10, enough=0.1).path
-        return path
-
 
 class Linearised:
     """The weighted misses of one path, and the normal equations A = L L' about it."""
@@ -106,7 +88,7 @@ class Linearised:
         self.misses = misses = np.where(seen, misses, 0)
         beyond = excess(misses)
         self.pulls, self.clipped = seen / (smoother.noise * beyond), misses / beyond
-        self.offsets = (path[nodes.starts] - smoother.centre) / START_SPREAD
+        self.offsets = path[nodes.starts] / START_SPREAD
         squares = np.square(self.defects).sum() + np.square(self.offsets).sum()
         self.cost = float(squares / 2 + robust_cost(misses).sum())
 

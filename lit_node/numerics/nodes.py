@@ -18,6 +18,11 @@ _COEFFICIENTS = np.linalg.inv(POINTS[:, None] ** _POWERS)
 SLOPES = (_POWERS * POINTS[1:, None] ** (_POWERS - 1)) @ _COEFFICIENTS
 # A gap is bridged by at most this many intervals. After a longer one, the path starts afresh.
 _BRIDGE = 16
+# In deviations. The error estimate is of order three and the method of order five, so an interval
+# whose estimate is below this is far more accurate still.
+_FOLLOWED = 3e-3
+# A short table may have this many more intervals than twice its snapshots.
+_SPARE_INTERVALS = 1000
 
 # (states, inputs) -> the rates, and their Jacobians (point, rate, state)
 Field = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -114,6 +119,16 @@ class Nodes:
     def changes(self, path: np.ndarray) -> np.ndarray:
         """h dx/dt, as (interval, stage, channel)."""
         return SLOPES @ by_interval(path)
+
+    def refined(
+        self, field: Field, path: np.ndarray, allowed: np.ndarray
+    ) -> tuple["Nodes", np.ndarray] | None:
+        """`cut` where a measured channel's error passes `allowed`; None if there is no need."""
+        errors = (self.errors(field, path)[:, : len(allowed)] / allowed.clip(min=_FOLLOWED)).max(1)
+        parts = np.where(errors > 1, np.where(errors > 16, 4, 2), 1)
+        if parts.max() == 1 or parts.sum() > 2 * len(self.rows) + _SPARE_INTERVALS:
+            return None
+        return self.cut(parts, path)
 
     def errors(self, field: Field, path: np.ndarray) -> np.ndarray:
         """Per interval and channel, how far the cubic is from following the equation.

@@ -12,11 +12,6 @@ from lit_node.training.tables.evidence import FINEST, Fit, linearise, prices, sm
 
 # As a share of the noise. New terms are easier to find while the path may still leave the equation.
 _LOOSE = 0.1
-# In deviations. The error estimate is of order three and the method of order five, so an interval
-# whose estimate is below this is far more accurate still.
-_FOLLOWED = 3e-3
-# A short table may have this many more intervals than twice its snapshots.
-_SPARE_INTERVALS = 1000
 # A new hidden state tries this many signals, inputs and the latest states first, and follows each
 # at these multiples of the measured variables' own rate: one slower, and one faster.
 _SIGNALS, _LAGS = 3, np.array([0.5, 3])
@@ -45,7 +40,7 @@ def at_rest(
     noise, change = np.maximum(noise, 1e-2 * change).clip(min=FINEST), change.clip(min=FINEST)
     terms = Terms(features, speed * moving, 0, 0, np.zeros(len(moving)))
     empty = np.zeros(0)
-    return Fit(nodes, zeros, terms, empty, empty, empty, path, noise, 0 * noise, change)
+    return Fit(nodes, zeros, terms, empty, empty, empty, path, noise, 0 * noise, change, noise)
 
 
 def with_terms(fit: Fit, terms: Terms) -> Fit:
@@ -54,6 +49,9 @@ def with_terms(fit: Fit, terms: Terms) -> Fit:
     for part in terms.split(active)[:2]:
         part[terms.speed == 0] = False
     sizes = terms.sizes(fit.path[1:][nodes.live], nodes.inputs[nodes.live])
+    if fit.memory is None:
+        # Poor terms put every miss down to drift, and a noise near zero is slow to recover.
+        fit = replace(fit, noise=np.maximum(fit.noise, np.minimum(fit.roughness, fit.drift)))
     drift = np.maximum(fit.drift, _LOOSE * fit.noise)
     spreads = np.ones(1 + (terms.degree + 2) * len(terms.speed))
     fit = replace(fit, terms=terms, active=active, sizes=sizes, drift=drift, sparse=False)
@@ -111,20 +109,14 @@ def running_freely(fit: Fit) -> Fit:
 @np.errstate(all="ignore")
 def refined(fit: Fit) -> Fit | None:
     """With shorter intervals where a cubic cannot follow the equation; None if there are none."""
-    measured, nodes = len(fit.noise), fit.nodes
-    allowed = np.maximum(fit.noise, fit.drift).clip(min=_FOLLOWED)
-    errors = (nodes.errors(fit.terms, fit.path)[:, :measured] / allowed).max(1)
-    parts = np.where(errors > 1, np.where(errors > 16, 4, 2), 1)
-    if parts.max() == 1 or parts.sum() > 2 * len(nodes.rows) + _SPARE_INTERVALS:
-        return None
-    nodes, path = nodes.cut(parts, fit.path)
-    return replace(fit, nodes=nodes, path=path)
+    finer = fit.nodes.refined(fit.terms, fit.path, np.maximum(fit.noise, fit.drift))
+    return finer and replace(fit, nodes=finer[0], path=finer[1])
 
 
 @np.errstate(all="ignore")
 def pruned(fit: Fit, degree: int) -> Fit | None:
     """The few monomials that the cost about `fit` supports; None if they are those it has."""
-    full = replace(polynomial(fit, degree), drift=fit.drift, sparse=True)
+    full = replace(polynomial(fit, degree), noise=fit.noise, drift=fit.drift, sparse=True)
     free, held = full.active, full.terms.weights != 0
     try:
         cost = linearise(full, free)

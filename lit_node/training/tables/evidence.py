@@ -42,7 +42,8 @@ class Fit:
     `spreads` of its group. `noise` is the RMS per measured channel, of whose variance the share
     `proportional` grows with the reading. `covariance` is the active weights' posterior, and
     `determined` the number of them that the data decides. `zeros` is where the user's zero lies
-    among each channel's values, or NaN.
+    among each channel's values, or NaN. `roughness` is the most noise that the readings can hold,
+    judged by their differences.
 
     With a `memory`, the drift is not learned but is `slack` times the noise, and that many
     readings in a row count as one.
@@ -58,6 +59,7 @@ class Fit:
     noise: np.ndarray
     proportional: np.ndarray
     drift: np.ndarray
+    roughness: np.ndarray
     sparse: bool = False
     memory: np.ndarray | None = None
     slack: float = FREE_RUNNING
@@ -155,9 +157,7 @@ def smoother_of(fit: Fit) -> Smoother:
     values = fit.path[nodes.rows, :measured]
     noise = noise_levels(fit.noise, fit.proportional, values, fit.zeros)
     noise *= 1 if fit.memory is None else np.sqrt(fit.memory)
-    return Smoother(nodes, noise, drifts(fit), np.zeros(fit.path.shape[1])).eased(
-        fit.terms, fit.path
-    )
+    return Smoother(nodes, noise, drifts(fit)).eased(fit.terms, fit.path)
 
 
 def linearise(fit: Fit, active: np.ndarray) -> Quadratic:

@@ -16,15 +16,15 @@ from lit_node.data.variables import describe_inputs, without_spikes
 from lit_node.model.history import warm_up
 from lit_node.model.model import RECENT
 from lit_node.model.table import TableDynamics
-from lit_node.numerics.collocation import Smoother
 from lit_node.numerics.integrate import Solver
 from lit_node.numerics.nodes import Nodes, Series
 from lit_node.numerics.terms import Features, Terms
+from lit_node.numerics.tracking import Tracker
 from lit_node.support.ranks import all_items
 from lit_node.training.method import Position, Settings, Task, Training
 from lit_node.training.tables import candidates, ladder
 from lit_node.training.tables.evidence import Fit, improve
-from lit_node.training.tables.search import Scored, Search, Trial, tracking
+from lit_node.training.tables.search import Scored, Search, Trial, tracker_for
 
 # The search sees this many values, in stretches of this many snapshots. The terms that it finds
 # are then fitted to as much of the rest as the memory allows.
@@ -88,7 +88,7 @@ class Identification(Training):
         fit = search.best.fit
         if (search.finished or last) and sum(map(len, part)) < sum(map(len, series)):
             fit = self._on_more(search, series)
-        self._hold(fit, search, resting.noise)
+        self._hold(fit, search)
         progress = {
             name: getattr(search, name)
             for name in ("parents", "best", "rounds", "idle", "evidence")
@@ -118,18 +118,22 @@ class Identification(Training):
                 )
             own = own.between(first := max(0, known - RECENT))
             if known - first < len(own):
-                series = self.network.series(without_spikes([own])[0], own.times, own.inputs)
+                series = self.network.series(
+                    without_spikes([own, *self.task.segments.trajectories[:_TRIALS]])[0],
+                    own.times,
+                    own.inputs,
+                )
                 trials.append(Trial(series, known - first, case.past is None and not first))
         return trials
 
     def _warm(self, resting: Fit) -> Fit:
         """The terms of a warm start, fitted to this data."""
         network, terms = self.network, self.network.terms
-        noise = np.broadcast_to(resting.noise, resting.nodes.values.shape)
         drift = network.drift.cpu().numpy()
         drift = drift * (resting.noise / drift[: len(resting.noise)]).max()
-        smoother = Smoother(resting.nodes, noise, drift, network.start.cpu().numpy())
-        path = smoother.track(terms, resting.path)
+        start = network.start.cpu().numpy()
+        tracker = Tracker(terms, self.solver.smooth_inputs, resting.noise, drift, start)
+        path = tracker.path(resting.nodes, resting.path)
         fit = candidates.with_terms(replace(resting, path=path), terms)
         return ladder.settled(replace(fit, active=fit.active & (terms.weights != 0)))
 
@@ -139,8 +143,7 @@ class Identification(Training):
         fit = search.best.fit
         values = fit.path.size / len(fit.nodes.rows) * max(fit.active.sum(), 8 * fit.path.shape[1])
         nodes, guess = Nodes.of(_spread(series, int(ladder.MOST_VALUES / values)), search.smooth)
-        noise = np.broadcast_to(fit.noise, nodes.values.shape)
-        path = Smoother(nodes, noise, *tracking(fit)).track(fit.terms, guess)
+        path = tracker_for(fit, search.smooth).path(nodes, guess)
         more = improve(replace(fit, nodes=nodes, path=path), ladder.TRIAL_STEPS)
         error = search.forecast_error(
             more, 0, not search.best.needs_history and len(fit.noise) < fit.path.shape[1]
@@ -149,21 +152,24 @@ class Identification(Training):
             more if math.isfinite(more.evidence) and ladder.GAIN * error <= search.best.val else fit
         )
 
-    def _hold(self, fit: Fit, search: Search, roughness: np.ndarray) -> None:
+    def _hold(self, fit: Fit, search: Search) -> None:
         assert search.best
-        (drift, start), factor = tracking(fit), np.zeros((len(fit.active), fit.active.sum()))
+        tracker, factor = (
+            tracker_for(fit, search.smooth),
+            np.zeros((len(fit.active), fit.active.sum())),
+        )
         if fit.covariance is not None:
             deviations = np.sqrt(fit.covariance.diagonal())
             values, vectors = np.linalg.eigh(fit.covariance / np.outer(deviations, deviations))
             factor[fit.active] = deviations[:, None] * vectors * np.sqrt(values.clip(min=0))
         # Where the model leaves more than noise, only the readings' own roughness is noise.
-        noise = np.minimum(roughness, np.hypot(fit.noise, fit.drift))
+        noise = np.minimum(fit.roughness, np.hypot(fit.noise, fit.drift))
         self.network.hold(fit.terms)
         self.network.keep(
             noise=fit.noise if search.best.is_adequate else noise,
             misfit=fit.noise,
-            drift=drift,
-            start=start,
+            drift=tracker.drift,
+            start=tracker.start,
             needs_history=search.best.needs_history,
             posterior_factor=factor,
         )

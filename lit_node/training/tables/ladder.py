@@ -18,6 +18,8 @@ DECISIVE = 3.0
 GAIN = 0.9
 # In deviations. Below this, misses are those of the solvers that made and that fit the data.
 EXACT = 1e-5
+# A drift of these shares of the noise, or of the change over an interval, is as good as none.
+QUIET, _SLIGHT = 0.05, 1e-3
 # A polynomial of up to this many weights is always tried; a larger one, if the last one gained.
 _CHEAP = 64
 # These bound the time of a step, and its memory to about a gigabyte.
@@ -31,12 +33,21 @@ def _weight_count(fit: Fit, degree: int, units: int) -> int:
 
 def _is_affordable(fit: Fit, degree: int, units: int) -> bool:
     weights = _weight_count(fit, degree, units)
+    if degree > 2 and weights > _MOST_WEIGHTS / 3:
+        return False
     # Units take some eight times the steps that a polynomial does.
     return weights <= _MOST_WEIGHTS and weights * fit.path.size <= MOST_VALUES / (8 if units else 1)
 
 
 def _is_exact(fit: Fit) -> bool:
     return fit.noise.max() < EXACT and fit.drift.max() < 3 * EXACT
+
+
+def is_quiet(fit: Fit) -> bool:
+    """Whether the drift is slight beside the noise, or beside the change over an interval."""
+    changes = fit.nodes.changes(fit.path)[fit.nodes.lengths > 0, -1, : len(fit.noise)]
+    slight = (_SLIGHT * np.sqrt(np.square(changes).mean(0))).clip(min=EXACT)
+    return bool((fit.drift < np.maximum(QUIET * fit.noise, slight)).all())
 
 
 def _gains(fit: Fit, other: Fit) -> bool:
@@ -102,6 +113,8 @@ def _polynomials(linear: Fit, fresh: Fit | None) -> list[Fit]:
         cheap = _weight_count(linear, degree, 0) <= _CHEAP
         if not _is_affordable(linear, degree, 0) or (degree > 3 and not (gained and cheap)):
             break
+        if degree > 2 and not cheap and is_quiet(best):
+            break
         found = []
         if degree > 1 and (cheap or gained or degree == 2):
             found.append(from_short_intervals(candidates.polynomial(fresh or best, degree)))
@@ -118,6 +131,8 @@ def _polynomials(linear: Fit, fresh: Fit | None) -> list[Fit]:
 
 def _with_units(linear: Fit, rival: Fit, generator: np.random.Generator) -> Iterator[Fit]:
     """Double the tanh units while that gains, and might yet pass the rival."""
+    if is_quiet(rival) and _weight_count(linear, 1, _UNITS[0]) > _CHEAP:
+        return
     fit = linear
     for units in _UNITS:
         if _is_exact(rival) or _is_exact(fit) or not _is_affordable(linear, 1, units):

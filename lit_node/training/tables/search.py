@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lit_node.numerics.collocation import Smoother
-from lit_node.numerics.nodes import Nodes, Series
+from lit_node.numerics.nodes import STAGES, Series
 from lit_node.numerics.simulate import simulate
+from lit_node.numerics.tracking import Tracker, ridge
 from lit_node.training.tables import candidates, ladder
 from lit_node.training.tables.evidence import Fit, drifts, improve
 
@@ -20,8 +20,8 @@ from lit_node.training.tables.evidence import Fit, drifts, improve
 _MOST_HIDDEN, _PATIENCE = 6, 2
 # In deviations: an error that is not worth lowering, and the error of a rollout that blew up.
 _CLOSE, _LOST = 1e-3, 5.0
-# As a share of the noise: a drift that the readings could not tell from none.
-_QUIET = 0.05
+# With this many series, their starts show how a new one starts.
+_SEVERAL = 3
 # Forecasts overrule the evidence only if they differ by this factor, since chaos makes them luck.
 _OVERRULED = 2.0
 # Training snapshots that are rolled out for a score.
@@ -62,16 +62,19 @@ class Scored:
     @property
     def is_adequate(self) -> bool:
         """Whether the model leaves nothing but noise."""
-        quiet = self.fit.memory is None and _is_quiet(self.fit)
+        quiet = self.fit.memory is None and ladder.is_quiet(self.fit)
         return self.risk < _CLOSE or (quiet and self.risk < _LOST / 2)
 
 
-def tracking(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
-    """The drifts and the typical start with which the fit's model follows new readings."""
-    drift = drifts(fit)
+def tracker_for(fit: Fit, smooth: Sequence[bool]) -> Tracker:
+    """The hidden states are guessed as the series started, or with few series as they went on."""
+    nodes, measured, drift = fit.nodes, len(fit.noise), drifts(fit)
     if fit.memory is not None:
-        drift = drift * (_FOLLOWING * fit.noise / drift[: len(fit.noise)]).min()
-    return drift, fit.path[fit.nodes.starts].mean(0)
+        drift = drift * (_FOLLOWING * fit.noise / drift[:measured]).min()
+    rows = nodes.starts if len(nodes.starts) >= _SEVERAL else nodes.rows
+    rows = rows[rows < nodes.size - 1]
+    known = np.c_[fit.path[rows, :measured], nodes.input_values[rows // STAGES, 0]]
+    return Tracker(fit.terms, smooth, fit.noise, drift, ridge(known, fit.path[rows, measured:]))
 
 
 @dataclass
@@ -170,12 +173,10 @@ class Search:
         return _rms(misses, _LOST)
 
     def forecast_error(self, fit: Fit, otherwise: float, bare: bool = False) -> float:
-        misses, (drift, centre) = [], tracking(fit)
+        misses, tracker = [], tracker_for(fit, self.smooth)
         for trial in self.trials:
             known = 1 if bare else trial.known
-            nodes, guess = Nodes.of([trial.series[:known]], self.smooth)
-            noise = np.broadcast_to(fit.noise, nodes.values.shape)
-            start = Smoother(nodes, noise, drift, centre).track(fit.terms, guess)[-1]
+            start = tracker.states(trial.series[:known])[-1]
             misses.append(self._misses(fit, start, trial.series[known - 1 :])[1:])
         return _rms(misses, otherwise)
 
@@ -187,18 +188,13 @@ class Search:
 
 def _without_drift(fit: Fit) -> Fit:
     """The same terms with next to no drift, unless the readings are decisively against that."""
-    if _is_quiet(fit) or (fit.drift > fit.noise).any():
+    if ladder.is_quiet(fit) or (fit.drift > fit.noise).any():
         return fit
-    drift = np.minimum(fit.drift, _QUIET / 10 * fit.noise)
+    drift = np.minimum(fit.drift, ladder.QUIET / 10 * fit.noise)
     quiet = improve(replace(fit, drift=drift), ladder.TRIAL_STEPS)
-    return quiet if _is_quiet(quiet) and quiet.evidence > fit.evidence - ladder.DECISIVE else fit
-
-
-def _is_quiet(fit: Fit) -> bool:
-    """Whether the drift is slight beside the noise, or beside the change over an interval."""
-    changes = fit.nodes.changes(fit.path)[fit.nodes.lengths > 0, -1, : len(fit.noise)]
-    slight = (_CLOSE * np.sqrt(np.square(changes).mean(0))).clip(min=ladder.EXACT)
-    return bool((fit.drift < np.maximum(_QUIET * fit.noise, slight)).all())
+    return (
+        quiet if ladder.is_quiet(quiet) and quiet.evidence > fit.evidence - ladder.DECISIVE else fit
+    )
 
 
 def _simplest(scores: Sequence[Scored]) -> Scored:
