@@ -43,7 +43,7 @@ def method_for(train, network=None):
     network, segments = network or TableNetwork(), Segments(without_gaps(train))
     model, profile = new_model(network, segments, 0, True)
     task = Task(model.dynamics, profile, segments, [within_gaps(Case(train[-1], "train"))], 1, 0)
-    return model, training_for(network)(task, NeuralODE(solver="auto").settings, model.solver)
+    return model, training_for(network, None)(task, NeuralODE(solver="auto").settings, model.solver)
 
 
 def fitted(train):

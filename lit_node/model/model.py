@@ -208,7 +208,8 @@ class Model:
             cubics = self.solver.between(times, batched).expand(count, -1, -1, -1)
         intervals, clock, times = times.diff().tolist(), times.cpu(), times.to(self.device)
         if latents is None:
-            latents = dynamics.encode(self.statistics.fill(states.to(self.device)))
+            known = None if inputs is None else inputs[0]
+            latents = dynamics.start(self.statistics.fill(states.to(self.device)), known)
         first = latent = latents
         limit = _GROWTH_LIMIT * (1 + first.detach().abs().max())
         alive = torch.ones(count, dtype=torch.bool, device=self.device)
