@@ -56,7 +56,7 @@ def prepared(data, width=0, **reader):
 def train(module, epochs, batches=12):
     for epoch in epochs:
         for number in range(batches):
-            module.method.step(None, Position(epoch, 6, number, batches, 0, 0, 1))
+            module.method.step(None, Position(epoch, 8, number, batches, 0, 0, 1))
     return module
 
 
@@ -177,7 +177,7 @@ def saturating():
 def test_the_closure_learns_what_no_product_can_and_resumes_exactly():
     module = prepared(saturating(), width=8)
     module.method.settings = replace(module.settings, rollout_length=1)
-    epochs = iter(range(6))
+    epochs = iter(range(8))
     while module.method.progress.closure_from is None:
         before = error(module)
         train(module, [next(epochs)])
@@ -187,7 +187,7 @@ def test_the_closure_learns_what_no_product_can_and_resumes_exactly():
     other.method.solver, other.method.settings = module.solver, module.method.settings
     rest = list(epochs)
     torch.testing.assert_close(
-        train(other, rest).state_dict(), train(module, rest).state_dict(), rtol=0, atol=0
+        train(other, rest, 30).state_dict(), train(module, rest, 30).state_dict(), rtol=0, atol=0
     )
     assert error(module) < 0.5 * before
 

@@ -161,7 +161,7 @@ class NeuralODE(lightning.LightningModule):
         """Copy another model's weights, and the scaling that they rest on."""
         model.layout.require_same(self.layout, "the warm start", "The data")
         shapes, own = (
-            {k: v.shape for k, v in d.state_dict().items() if not k.endswith("_extra_state")}
+            {k: v.shape for k, v in d.state_dict().items() if not k.endswith("_extra_state") and ".modal." not in k}
             for d in (model.dynamics, self.dynamics)
         )
         require(

@@ -14,6 +14,7 @@ from lit_node.data.projection import Projection
 from lit_node.networks.base import Network
 from lit_node.networks.field import evidence
 from lit_node.networks.field.closure import Closure, WaveFilters
+from lit_node.networks.field.modal import ModalCorrection
 from lit_node.networks.field.rate import Parts, Rate
 from lit_node.networks.field.structure import Structure
 from lit_node.support.errors import UserError, require, require_at_least
@@ -29,7 +30,7 @@ _MARGIN = 0.5
 class FieldNetwork(Network):
     """A few named terms, maps of their coefficients, and a general closure.
 
-        du/dt = P [ sum of (w + m(x)) s(inputs) T(u)  +  closure(u, inputs) ]
+        du/dt = P [ sum of (w + m(x)) s(inputs) T(u)  +  closure(u, inputs) ]  +  modal(u, inputs)
 
     Each T is a derivative of a product of the channels and their derivatives, s is 1, an input or
     its reciprocal, and m is a map. P keeps what the data is seen to keep: held values, totals, and
@@ -88,6 +89,7 @@ class FieldNetwork(Network):
         self.maps = nn.Parameter(torch.zeros(maps, *grid.shape))
         self.closure = Closure(grid.ndim, channels, known, self.width) if self.width else None
         self.filters = WaveFilters(grid.ndim, channels) if self.width and all(wraps(grid)) else None
+        self.modal = ModalCorrection(shape)
         self._calculi: dict[Any, tuple[Calculus, Projection | None]] = {}
 
     def calibrate(self, states: Tensor, profile: Profile) -> None:

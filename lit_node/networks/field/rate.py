@@ -11,6 +11,7 @@ from torch import Tensor
 from lit_node.data.calculus import Calculus, Orders
 from lit_node.data.projection import Projection
 from lit_node.networks.field.closure import Closure, WaveFilters
+from lit_node.networks.field.modal import ModalCorrection
 from lit_node.networks.field.structure import Structure
 from lit_node.networks.field.terms import Factor, Factors, is_product
 from lit_node.numerics.exponential import Semilinear, applied
@@ -23,6 +24,7 @@ class Parts(NamedTuple):
     maps: Tensor
     closure: Closure | None
     filters: WaveFilters | None
+    modal: ModalCorrection
     centre: Tensor
     free: Tensor
     driven: Tensor
@@ -204,7 +206,19 @@ class Rate(Semilinear):
                 factors, self._standardised(inputs), sources
             )
             rate = rate - self.pace * (fields - seen)
-        return self.constrained(rate).movedim(1, -1)
+        rate = self.constrained(rate)
+        if len(self.parts.modal.forcing):
+            correction = self.pace * self.parts.modal(self.modal_features(fields, known.scalings))
+            if self.projection:
+                # Nothing else damps a divergence, so the correction's errors would pile up in it.
+                departures = (fields - self.parts.centre) * self.free
+                divergent = departures - self.projection(departures)
+                correction = correction - self.parts.modal.damping * divergent
+            rate = rate + self.calculus.tie(self.balanced(correction))
+        return rate.movedim(1, -1)
+
+    def modal_features(self, fields: Tensor, scalings: Tensor) -> Tensor:
+        return self.parts.modal.features(fields - self.parts.centre, scalings)
 
     def _mapped(self, factors: Factors, scalings: Tensor) -> Tensor:
         calculus, mapped = self.calculus, self.structure.mapped

@@ -67,7 +67,7 @@ class Round:
 
     def run(self, limits: Limits) -> bool:
         """False if the present model blows up, or if maps are needed and none would help."""
-        if not self._reweigh() or not (found := self._linearised(limits)):
+        if not self.reweigh() or not (found := self._linearised(limits)):
             return False
         problem, variants = found
         if limits.maps and self.shots.times.shape[1] > 2:
@@ -91,7 +91,7 @@ class Round:
         self._refine(problem)
         return True
 
-    def _reweigh(self) -> bool:
+    def reweigh(self) -> bool:
         """Weigh each segment down by its own miss, so that a few violent ones cannot decide alone.
 
         Over the rounds, that is iteratively reweighted least squares for a Cauchy loss.

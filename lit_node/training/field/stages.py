@@ -16,6 +16,7 @@ from lit_node.numerics.inputs import find_smooth
 from lit_node.numerics.integrate import Solver
 from lit_node.training.field.closure_descent import ClosureDescent
 from lit_node.training.field.discretisation import Ladder
+from lit_node.training.field.modal import RIDGES, fit_modal
 from lit_node.training.field.rounds import Limits, Round
 from lit_node.training.field.shooting import Shots, ShotSource, all_misses, field_of, value_weights
 from lit_node.training.field.validation import GAIN, Best, Validation
@@ -44,6 +45,7 @@ STAGES = (
     # A map needs many samples at each point, however large the grid.
     Stage("maps", 1, 8, 2, 2**21, 24),
     Stage("segments", 8, 4, 1, 2**21, 2),
+    Stage("modes", 1, len(RIDGES), 2, 2**24, 24),
 )
 # Cheaper solvers than this get no more samples, since choosing the terms then takes the time.
 _LEAST_CALLS = 8
@@ -179,7 +181,13 @@ class FieldTraining(Training):
         starts = shots.states[:, 0] if attempt.starts is None else attempt.starts.to(self.device)
         ladder = self.ladder.above(self.best.fewest_calls)
         fit = Round(self.dynamics, ladder, self.solver, shots, starts, self._floor, free)
-        going = fit.run(self._limits(stage))
+        if stage.name == "modes":
+            ridge = RIDGES[attempt.rounds]
+            going = fit.reweigh() and fit_modal(self.network, self.solver, fit.shots, ridge)
+        else:
+            # A map's effect is not local once it is projected, so no regression by points finds it.
+            suits = stage.name != "maps" or not self.network.structure.components
+            going = suits and fit.run(self._limits(stage))
         if going:
             self.epoch_losses[:] = [torch.tensor(math.sqrt(loss := fit.loss()))]
             attempt.rounds, attempt.starts = attempt.rounds + 1, fit.starts if free else None
