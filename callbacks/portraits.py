@@ -4,7 +4,7 @@ from typing import Any
 
 from lightning import Callback, Trainer
 
-from lit_node.api.explain import save_findings
+from lit_node.api.explain import figures, save_findings
 from lit_node.explain.equilibria import find_equilibria
 from lit_node.explain.findings import ExplainSettings, analyse
 from lit_node.explain.subject import SMALL, Subject
@@ -66,7 +66,7 @@ class PhasePortraits(Callback):
         subject, folder = self.subject(module), run_folder(trainer)
         findings = analyse(subject, self.settings, failed)
         save_findings(findings, folder.path)
-        for name, draw in Portraits(subject, self.settings, findings.equilibria).figures().items():
+        for name, draw in figures(subject, self.settings, findings).items():
             file = folder.figure(f"explain_{name}")
             save_figure(draw(), file)
             log_figure(trainer, f"explain/{name}", file)

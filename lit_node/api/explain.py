@@ -12,6 +12,7 @@ from lit_node.explain.findings import ExplainSettings, Findings, analyse
 from lit_node.explain.subject import Subject
 from lit_node.model.model import Model
 from lit_node.model.outside import FunctionDynamics, wrap
+from lit_node.plots.maps import draw_maps
 from lit_node.plots.portraits import Portraits
 from lit_node.support.arrays import like, to_tensor
 from lit_node.support.errors import require
@@ -21,11 +22,24 @@ from lit_node.support.receipts import require_replaceable
 
 def save_findings(findings: Findings, folder: Path) -> None:
     content = findings.as_dict()
-    for name in ("equilibria.json", "findings.json", "findings.txt"):
+    for name in ("equations.json", "equilibria.json", "findings.json", "findings.txt"):
         require_replaceable(folder / name)
+    write_json(folder / "equations.json", content["equations"])
     write_json(folder / "equilibria.json", content["equilibria"])
     write_json(folder / "findings.json", {"lit_node_format": FORMAT_VERSION} | content)
     write_text(folder / "findings.txt", f"{findings}\n")
+
+
+def figures(
+    subject: Subject, settings: ExplainSettings, findings: Findings
+) -> dict[str, Callable[[], Any]]:
+    """By name, a function that draws each."""
+    found = dict(Portraits(subject, settings, findings.equilibria).figures())
+    equations = findings.distilled.equations.values()
+    if maps := {name: values for each in equations for name, values in each.maps.items()}:
+        title = "The equation's coefficients that depend on place"
+        found["coefficients"] = lambda: draw_maps(maps, subject.layout, title)
+    return found
 
 
 def _series(states: Any, times: Any, inputs: Any) -> tuple[np.ndarray, list[tuple[Any, Any]]]:
@@ -67,7 +81,7 @@ def explain_model(
         names: Of a function's variables.
         inputs: Known inputs, (input,) or (time, input); for a list of trajectories, a list.
         truth: The true right-hand side, to draw beside the model's.
-        output: A folder for the figures, equilibria.json and findings.json.
+        output: A folder for the figures, equations.json, equilibria.json and findings.json.
         substeps: For a function, the RK4 steps per interval of `times`. By default, as many as
             make the solver's own error negligible.
         batched: Whether the functions take a leading batch axis, which is much faster.
@@ -105,6 +119,6 @@ def explain_model(
     findings = analyse(subject, options)
     if output:
         save_findings(findings, Path(output))
-        for name, draw in Portraits(subject, options, findings.equilibria).figures().items():
+        for name, draw in figures(subject, options, findings).items():
             save_figure(draw(), Path(output) / f"{name}.png")
     return findings

@@ -14,4 +14,4 @@ def explain(options: list[str]) -> None:
         trainer = app.build_trainer([], loggers, run.folder.path)
         app.config_init["portraits"].explain(trainer, app.model, failed)
     refresh_report(run.folder)
-    say(f"findings.json, equilibria.json and figures/explain_*.png are in {run.folder.path}")
+    say(f"equations.json, findings.json and figures/explain_*.png are in {run.folder.path}")

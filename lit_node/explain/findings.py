@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from lit_node.explain.anomalies import find_anomalies
 from lit_node.explain.behaviour import long_run
 from lit_node.explain.constraints import check_constraints
+from lit_node.explain.equation.distil import Distilled, distil
 from lit_node.explain.equilibria import Equilibrium, find_equilibria, moving_equilibria
 from lit_node.explain.sentences import sentences
 from lit_node.explain.solvers import compare_solvers
@@ -86,12 +87,15 @@ class Findings:
     solvers: dict[str, Any]
     ranges: list[float]
     failure: str | None
+    distilled: Distilled = field(default_factory=Distilled)
 
     def as_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"sentences": list(sentences(asdict(self)))}
+        content = asdict(replace(self, distilled=Distilled())) | self.distilled.as_dict()
+        del content["distilled"]
+        return content | {"sentences": list(sentences(content))}
 
     def __str__(self) -> str:
-        return "\n".join(sentences(asdict(self)))
+        return "\n".join(self.as_dict()["sentences"])
 
 
 def analyse(subject: Subject, settings: ExplainSettings, failure: str | None = None) -> Findings:
@@ -131,4 +135,5 @@ def analyse(subject: Subject, settings: ExplainSettings, failure: str | None = N
         solvers,
         subject.bounds(subject.space)[1].tolist(),
         failure,
+        distil(subject),
     )

@@ -1,5 +1,6 @@
 """Findings in plain words."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ def sentences(findings: Mapping[str, Any]) -> Iterator[str]:
     else:
         near = f"Data is near {findings['coverage']:.0%} of its box."
         yield f"Nothing speaks against the field. {near}"
+    yield from _equations(findings["equations"], findings["equation_rollout"])
     if not findings["equilibria"]:
         yield "No equilibrium was found in or around the data."
     yield from (_equilibrium(each, names) for each in findings["equilibria"][:_LISTED])
@@ -43,6 +45,31 @@ def sentences(findings: Mapping[str, Any]) -> Iterator[str]:
     else:
         yield "No sample stands out against the dynamics."
     yield from _solvers(findings["solvers"])
+
+
+def _share(explained: float) -> str:
+    """Rounded down, so that 100% means all but round-off."""
+    return f"{math.floor(1e4 * explained + 1e-4) / 100:g}%"
+
+
+def _equations(equations: Mapping[str, Any], rollout: Mapping[str, float] | None) -> Iterator[str]:
+    where, missing = {}, []
+    for name, each in equations.items():
+        share = _share(each["explained"])
+        if each["rate"] is None:
+            missing.append(f"{name} (at best {share})")
+        else:
+            yield f"d{name}/dt = {each['text']}   ({share} of the model's rate)"
+            where |= each["where"]
+    yield from (f"Here {name} {meaning}." for name, meaning in where.items())
+    if missing:
+        yield f"No short equation explains the model's rate for {_some(missing)}."
+    if rollout:
+        own, model = (
+            f"misses the data by {miss:.2g} deviations" if math.isfinite(miss) else "blows up"
+            for miss in (rollout["equation"], rollout["model"])
+        )
+        yield f"Over {rollout['snapshots']} snapshots, the equation alone {own}; the model {model}."
 
 
 def _some(items: Sequence[str]) -> str:

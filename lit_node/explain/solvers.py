@@ -7,8 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_node.data.trajectory import Trajectory
 from lit_node.explain.subject import Subject
 from lit_node.model.dynamics import Dynamics
+from lit_node.model.model import Model
+from lit_node.numerics.exponential import ORDERS, Semilinear
 from lit_node.numerics.integrate import Solver, spectral_radius
 
 # Snapshots that each solver rolls out. A field's steps cost far more.
@@ -35,13 +38,27 @@ class _Counted(Dynamics):
         return self.field(latent, time, inputs)
 
 
+def compared(subject: Subject) -> Trajectory:
+    return subject.first.between(0, _COMPARED if subject.is_small else _FIELD_COMPARED)
+
+
+def path_of(model: Model, part: Trajectory) -> Tensor:
+    """The model's states at the times of `part`, from its first; NaN after a blow-up."""
+    start, times = torch.tensor(part.states[:1]), torch.tensor(part.times)
+    steps = model.driven_by(part).stream(start, times, part.input_tensor())
+    return torch.cat([step.states for step in steps])
+
+
+def distance(subject: Subject, path: Tensor, other: Tensor) -> float:
+    """RMS, in standard deviations of the data. It is infinite if `path` blows up."""
+    misses = ((path - other) / subject.spread).square()
+    return np.inf if path.isnan().flatten(1).all(1).any() else float(misses.nanmean().sqrt())
+
+
 @torch.no_grad()
 def compare_solvers(subject: Subject) -> dict[str, Any]:
     """Over the first trajectory's start. Errors are RMS, in standard deviations of the data."""
-    model, part = (
-        subject.model,
-        subject.first.between(0, _COMPARED if subject.is_small else _FIELD_COMPARED),
-    )
+    model, part = subject.model, compared(subject)
     own, truth = model.solver, torch.from_numpy(part.states[:])
     interval = float(np.median(np.diff(part.times)))
     step = interval / own.substeps(interval)
@@ -51,29 +68,28 @@ def compare_solvers(subject: Subject) -> dict[str, Any]:
     if own.method == "rosenbrock":  # explicit steps would take hours, or blow up
         finer = replace(own, rtol=own.rtol / _CONVERGED**2, atol=own.atol / _CONVERGED**2)
         converged, solvers = finer, dict.fromkeys([finer, own])
-
-    def distance(first: Tensor, second: Tensor) -> float:
-        misses = ((first - second) / subject.spread).square()
-        return np.inf if first.isnan().flatten(1).all(1).any() else float(misses.nanmean().sqrt())
+    exponential = own.method in ORDERS and isinstance(model.dynamics.bind(), Semilinear)
+    if exponential:  # its linear part may be too stiff for any explicit step
+        converged = Solver("etdrk4", step / _CONVERGED)
+        solvers = dict.fromkeys([converged, own, *(Solver(name, step) for name in ORDERS)])
 
     rows: dict[Solver, dict[str, Any]] = {}
     reference = None
     for solver in solvers:
         counted = _Counted(model.dynamics)
         stepper = replace(solver, smooth_inputs=own.smooth_inputs)
-        variant = replace(model, dynamics=counted, solver=stepper)
-        inputs = part.input_tensor()
-        states = torch.cat(
-            [s.states for s in variant.stream(truth[:1], torch.tensor(part.times), inputs)]
-        )
+        dynamics = model.dynamics if exponential else counted
+        states = path_of(replace(model, dynamics=dynamics, solver=stepper), part)
+        if exponential:  # counting would hide the linear part from the solver
+            counted.calls = 1 + solver.stages * sum(solver.plan(torch.tensor(part.times)[None]))
         reference = states if reference is None else reference
         rows[solver] = {
             "solver": solver.method,
             "step": solver.max_step,
             "own": solver == own,
             "calls": counted.calls,
-            "error": distance(states, truth),
-            "change": distance(states, reference),
+            "error": distance(subject, states, truth),
+            "change": distance(subject, states, reference),
         }
     exact, trained = rows[converged]["error"], rows[own]["error"]
     return {

@@ -4,6 +4,7 @@ import base64
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
@@ -21,6 +22,8 @@ class Section:
     table: tuple[Sequence[str], Sequence[Sequence[str]]] | None = None
     images: Sequence[Path] = field(default_factory=list)
     folded: bool = False
+    # As equations.json holds them.
+    equations: Mapping[str, Any] = field(default_factory=dict)
 
 
 def write_page(

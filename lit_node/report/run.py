@@ -1,5 +1,6 @@
 """A run's report.html."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -30,16 +31,10 @@ def refresh_report(folder: RunFolder) -> Path:
         answers = {FAILED: failed} | answers
     if kept := summary.get("kept"):
         answers = {"Which model": kept_sentence(kept)} | answers
-    findings = folder.path / "findings.txt"
-    sentences = findings.read_text(encoding="utf-8").splitlines() if findings.exists() else []
     settings = flattened(read_yaml(folder.config)) if folder.config.exists() else {}
     rows = [[name, str(value)] for name, value in settings.items() if value is not None]
     sections += [
-        _credited(
-            Section("What the model has learned", sentences, images=_figures(folder, "explain_*")),
-            summary,
-            "explain",
-        ),
+        _credited(_findings(folder), summary, "explain"),
         _credited(_sweep(folder), summary, "assimilate"),
         Section("Where to fix sensors", images=_figures(folder, "placement")),
         _credited(
@@ -86,6 +81,19 @@ def _test(folder: RunFolder, summary: Mapping[str, Any]) -> Iterator[Section]:
             images=images,
             folded=name != worst,
         )
+
+
+def _findings(folder: RunFolder) -> Section:
+    sentences, equations = (
+        file.read_text(encoding="utf-8") if (file := folder.path / name).exists() else ""
+        for name in ("findings.txt", "equations.json")
+    )
+    return Section(
+        "What the model has learned",
+        sentences.splitlines(),
+        images=_figures(folder, "explain_*"),
+        equations=json.loads(equations or "{}"),
+    )
 
 
 def _sweep(folder: RunFolder) -> Section:

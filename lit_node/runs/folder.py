@@ -28,7 +28,16 @@ _INHERITED = "LIT_NODE_RUN_DIR"
 # What each command leaves for the report: entries of summary.json, and files.
 _RESULTS = {
     "test": (["test"], ["errors.csv", "figures/test_*.png", "figures/rollout.webp"]),
-    "explain": ([], ["findings.txt", "findings.json", "equilibria.json", "figures/explain_*.png"]),
+    "explain": (
+        [],
+        [
+            "findings.txt",
+            "findings.json",
+            "equations.json",
+            "equilibria.json",
+            "figures/explain_*.png",
+        ],
+    ),
     "assimilate": ([], ["assimilation.csv", "figures/assimilation_*.png"]),
     "place": ([], ["placement.csv", "figures/placement.png"]),
     "predict": (["prediction", "held_back"], ["figures/prediction.png"]),

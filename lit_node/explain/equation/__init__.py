@@ -1,0 +1,1 @@
+"""A trained right-hand side, distilled into a few named terms."""
