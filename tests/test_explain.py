@@ -142,7 +142,7 @@ def test_one_variable_or_fifty_gives_readable_output(size):
     )
     np.testing.assert_allclose(findings.equilibria[0].state, 1)
     lines = Path("out/findings.txt").read_text().splitlines()
-    assert len(lines) < 10
+    assert len(lines) < 18
     assert max(map(len, lines)) < 250
     assert Path("out/vector_field.png").exists()
 

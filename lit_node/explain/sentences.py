@@ -53,14 +53,17 @@ def _share(explained: float) -> str:
 
 
 def _equations(equations: Mapping[str, Any], rollout: Mapping[str, float] | None) -> Iterator[str]:
-    where, missing = {}, []
+    lines, where, missing = [], {}, []
     for name, each in equations.items():
         share = _share(each["explained"])
         if each["rate"] is None:
             missing.append(f"{name} (at best {share})")
         else:
-            yield f"d{name}/dt = {each['text']}   ({share} of the model's rate)"
+            lines.append(f"d{name}/dt = {each['text']}   ({share} of the model's rate)")
             where |= each["where"]
+    yield from lines[:_LISTED]
+    if len(lines) > _LISTED:
+        yield f"equations.json has {len(lines) - _LISTED} more."
     yield from (f"Here {name} {meaning}." for name, meaning in where.items())
     if missing:
         yield f"No short equation explains the model's rate for {_some(missing)}."
