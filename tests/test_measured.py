@@ -64,7 +64,9 @@ def test_the_smoother_is_exact_for_a_linear_system():
     def field(states, inputs):
         return states @ matrix.T, np.tile(matrix, (len(states), 1, 1))
 
-    nodes, guess = Nodes.of([Series(times, readings[:, None], np.zeros((30, 0)))], ())
+    nodes, guess = Nodes.of(
+        [Series(times, readings[:, None], np.zeros((30, 0)), np.zeros((30, 1)))], ()
+    )
     smoother = Smoother(nodes, np.full((30, 1), 0.1), np.full(2, 1e-5))
     point = smoother.solve(field, np.c_[guess, 0 * guess], 20, 1e-9)
     np.testing.assert_allclose(point.path[nodes.rows], flows @ start, atol=1e-4)
@@ -134,6 +136,16 @@ def test_stiff_chemistry_is_learned_from_times_over_ten_decades():
     np.testing.assert_allclose(path.sum(1), 1, rtol=1e-12)
     with pytest.raises(UserError, match="longest interval"):
         method_for(train, MlpNetwork())
+
+
+def test_a_saturated_reading_is_only_a_bound():
+    random, times = np.random.default_rng(0), np.arange(200) / 10
+    states = np.c_[np.sin(times), np.cos(times)] + 0.01 * random.normal(size=(200, 2))
+    assert not Kinds.of([table(times, (3 + np.sin(times / 2)).round(1)[:, None])]).limits
+    model = fitted([table(times, states.clip(max=[0.6, 9]))])
+    exact = np.c_[np.sin(times).clip(max=0.6), np.cos(times)]
+    np.testing.assert_allclose(model.rollout(exact[0], times), exact, atol=0.01)
+    np.testing.assert_allclose(model.noise, 0.01, rtol=0.2)
 
 
 def test_kinds_of_variable_need_evidence_and_can_be_given():

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from lit_node.support.errors import require
 _DECADES = 1e3
 # In ranges of the other values. A series may well begin or end with a leap.
 _SPIKE, _SPIKE_AT_END = 3, 100
+# A sensor saturates only if it gives this many different values, and repeats one this often.
+_CONTINUOUS, _PLATEAU = 20, 4
 _TURNS = (2 * math.pi, 360.0)
 # In deviations of its parts: a total that is this steady is so to a solver's round-off.
 _EXACT = 1e-6
@@ -22,12 +24,14 @@ _ROUNDED, _NOISY = 1e-2, 0.3
 
 @dataclass(frozen=True)
 class Kinds:
-    """The positive variables that span decades; the angles, each with its full turn; and the
-    conserved totals, each as the weights of its variables."""
+    """The positive variables that span decades; the angles, each with its full turn; the
+    conserved totals, each as the weights of its variables; and the lowest and highest readings of
+    the sensors that saturate."""
 
     positive: list[str]
     angles: dict[str, float]
     totals: list[dict[str, float]]
+    limits: dict[str, list[float]] = field(default_factory=dict)
 
     @staticmethod
     def of(
@@ -35,11 +39,12 @@ class Kinds:
         positive: Sequence[str] | None = None,
         angles: Mapping[str, float] | None = None,
         totals: Sequence[Mapping[str, float]] | None = None,
+        limits: Mapping[str, Sequence[float]] | None = None,
     ) -> "Kinds":
         """Whatever is not given is found from the data."""
         names, series = trajectories[0].names, without_spikes(trajectories)
         given = [*(positive or ()), *(angles or ()), *(name for t in totals or () for name in t)]
-        for name in given:
+        for name in [*given, *(limits or ())]:
             require(name in names, f"There is no variable {name!r}. Choose from {names}.")
         columns = dict(zip(names, np.concatenate(series).T, strict=True))
         if angles is None:
@@ -62,13 +67,25 @@ class Kinds:
                 {names[at]: float(weight) for at, weight in zip(plain, row, strict=True) if weight}
                 for row in _totals([each[:, plain] for each in series])
             ]
-        return Kinds(list(positive), dict(angles), [dict(total) for total in totals])
+        special = {*positive, *angles, *(name for total in totals for name in total)}
+        if limits is None:
+            found = {n: _limits([each[:, at] for each in series]) for at, n in enumerate(names)}
+            limits = {n: v for n, v in found.items() if n not in special and np.isfinite(v).any()}
+        require(
+            all(len(v) == 2 and v[0] < v[1] and n not in special for n, v in limits.items()),
+            "Give limits as {name: [lowest, highest]}, with .inf for none, and only to variables "
+            "that are not positive, an angle or part of a total.",
+        )
+        bounds = {name: list(ends) for name, ends in limits.items()}
+        return Kinds(list(positive), dict(angles), [dict(total) for total in totals], bounds)
 
     def describe(self) -> Iterator[str]:
         if self.positive:
             yield f"Positive, over several decades: {', '.join(self.positive)}"
         for name, turn in self.angles.items():
             yield f"An angle, with a full turn of {turn:.6g}: {name}"
+        for name, ends in self.limits.items():
+            yield f"Saturates at {' and '.join(f'{v:g}' for v in ends if math.isfinite(v))}: {name}"
         for total in self.totals:
             terms = (f"{weight:.4g} {name}".removeprefix("1 ") for name, weight in total.items())
             yield f"Conserved: {' + '.join(terms).replace('+ -', '- ').replace('- 1 ', '- ')}"
@@ -125,6 +142,25 @@ def _turn(series: Sequence[np.ndarray]) -> float | None:
             if after < before / 4 and np.abs(values).max() < 1.1 * turn:
                 return turn
     return None
+
+
+def _limits(series: Sequence[np.ndarray]) -> list[float]:
+    """The extremes that the values run into at speed, stay on for a while, and leave again."""
+    series = [each[np.isfinite(each)] for each in series]
+    values, steps = np.concatenate(series), np.abs(np.concatenate([np.diff(v) for v in series]))
+    limits = [-math.inf, math.inf]
+    if len(np.unique(values)) < _CONTINUOUS:
+        return limits
+    # A rounded peak is also flat, but is reached by the smallest step that the readings can take.
+    brisk = max(4 * np.diff(np.unique(values)).min(), 0.3 * np.sqrt(np.mean(steps**2)))
+    for side, extreme in enumerate((values.min(), values.max())):
+        for each in series:
+            edges = np.flatnonzero(np.diff(each == extreme, prepend=False, append=False))
+            for first, end in edges.reshape(-1, 2):
+                if first > 1 and end < len(each) and end - first >= _PLATEAU:
+                    arrival = np.abs(np.diff(each[first - 2 : first + 1])).max()
+                    limits[side] = float(extreme) if arrival > brisk else limits[side]
+    return limits
 
 
 def _totals(series: Sequence[np.ndarray]) -> list[np.ndarray]:

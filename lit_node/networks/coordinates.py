@@ -21,7 +21,8 @@ class Coordinates(nn.Module):
     logarithm, and an angle is unwrapped. Each is then standardised.
 
     `floor` is added before the logarithm, for data that holds exact zeros. An angle is shown
-    between `lowest` and a turn above it, or unwrapped where `lowest` is NaN.
+    between `lowest` and a turn above it, or unwrapped where `lowest` is NaN. A reading is
+    shown within its sensor's `limits`, though the variable itself may pass them.
     """
 
     mixing: Tensor
@@ -31,6 +32,7 @@ class Coordinates(nn.Module):
     floor: Tensor
     turn: Tensor
     lowest: Tensor
+    limits: Tensor
     mean: Tensor
     scale: Tensor
 
@@ -42,6 +44,9 @@ class Coordinates(nn.Module):
             self.register_buffer(name, torch.zeros(count, dtype=torch.bool))
         for name, value in {"floor": 0, "turn": 0, "lowest": np.nan, "mean": 0, "scale": 1}.items():
             self.register_buffer(name, torch.full((count,), value, dtype=torch.float64))
+        self.register_buffer(
+            "limits", torch.tensor([[-np.inf], [np.inf]]).double().repeat(1, count)
+        )
 
     def fit(self, names: Sequence[str], series: Sequence[np.ndarray], kinds: Kinds) -> None:
         from scipy.linalg import qr
@@ -51,6 +56,8 @@ class Coordinates(nn.Module):
             if name in kinds.positive:
                 self.positive[at] = True
                 self.floor[at] = column[column > 0].min() if (column == 0).any() else 0
+            if ends := kinds.limits.get(name):
+                self.limits[:, at] = torch.tensor(ends, dtype=torch.float64)
             if turn := kinds.angles.get(name):
                 self.turn[at] = turn
                 if np.nanmax(column) - np.nanmin(column) < 1.1 * turn:
@@ -93,10 +100,12 @@ class Coordinates(nn.Module):
     def decode(self, latent: Tensor) -> Tensor:
         state = self._unscaled(latent)[0] @ self.unmixing.T
         turns = ((state - self.lowest) / self.turn).floor().nan_to_num(0, 0, 0)
-        return state - turns.detach() * self.turn
+        return (state - turns.detach() * self.turn).clamp(*self.limits)
 
     def state_rate(self, latent: Tensor, rate: Tensor) -> Tensor:
-        return (rate * self._unscaled(latent)[1]) @ self.unmixing.T
+        values, slopes = self._unscaled(latent)
+        shown = (self.limits[0] <= values) & (values <= self.limits[1])
+        return (rate * slopes * shown) @ self.unmixing.T
 
     def of_series(self, states: np.ndarray) -> np.ndarray:
         """`encode` for readings (time, channel), with NaN where there is none, angles unwrapped."""

@@ -34,6 +34,7 @@ class TableNetwork(Network):
         positive: Variables that stay positive and may span decades. Their logarithm is stepped.
         angles: Variables that wrap, each with its full turn, such as {heading: 360}.
         totals: Sums that never change, each by its weights, such as [{A: 1, B: 2}].
+        limits: The readings at which sensors saturate, such as {level: [-.inf, 10]}.
         smooth_inputs: Inputs to interpolate between their samples. The others are held.
     """
 
@@ -58,10 +59,11 @@ class TableNetwork(Network):
         positive: list[str] | None = None,
         angles: dict[str, float] | None = None,
         totals: list[dict[str, float]] | None = None,
+        limits: dict[str, list[float]] | None = None,
         smooth_inputs: list[str] | None = None,
     ) -> None:
         super().__init__()
-        self.given, self.smooth_names = (positive, angles, totals), smooth_inputs
+        self.given, self.smooth_names = (positive, angles, totals, limits), smooth_inputs
 
     @staticmethod
     def suits(layout: Layout) -> bool:
@@ -117,7 +119,9 @@ class TableNetwork(Network):
         """Readings and inputs in the units that the terms work in."""
         known = np.zeros((len(times), 0)) if inputs is None else inputs
         known = (known - self.input_mean.cpu().numpy()) / self.input_scale.cpu().numpy()
-        return Series(times, self.coordinates.of_series(states), known)
+        limits = self.coordinates.limits.cpu().numpy()
+        bounds = 1.0 * (states >= limits[1]) - (states <= limits[0])
+        return Series(times, self.coordinates.of_series(states), known, bounds)
 
     def keep(self, **buffers: Any) -> None:
         for name, value in buffers.items():

@@ -82,9 +82,8 @@ class Linearised:
         self.smoother, self.path, self.rates, self.jacobians = smoother, path, rates, jacobians
         moves = nodes.lengths[:, None, None] * rates.reshape(-1, STAGES, width)
         self.defects = smoother.weights * (nodes.changes(path) - moves)
-        measured = nodes.values.shape[1]
-        misses = (path[nodes.rows, :measured] - nodes.values) / smoother.noise
-        seen = ~np.isnan(nodes.values)
+        misses = nodes.misses(path) / smoother.noise
+        seen = ~np.isnan(nodes.values) & ((misses != 0) | (nodes.bounds == 0))
         self.misses = misses = np.where(seen, misses, 0)
         beyond = excess(misses)
         self.pulls, self.clipped = seen / (smoother.noise * beyond), misses / beyond
@@ -101,7 +100,7 @@ class Linearised:
         smoother, nodes, width = self.smoother, self.smoother.nodes, self.path.shape[1]
         volume = np.linalg.slogdet(self.blocks[nodes.lengths > 0, :, width:])[1].sum()
         volume -= np.log(self.factor[0]).sum() + self.offsets.size * np.log(START_SPREAD)
-        levels = np.log(smoother.noise, where=self.pulls > 0, out=np.zeros_like(self.pulls))
+        levels = np.log(smoother.noise) * np.isfinite(nodes.values)
         return float(volume - (levels / memory).sum() - self.cost)
 
     @cached_property

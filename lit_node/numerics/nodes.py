@@ -30,17 +30,21 @@ Field = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 @dataclass(frozen=True)
 class Series:
-    """Readings (time, channel), NaN where there is none, and known inputs (time, input)."""
+    """Readings (time, channel), NaN where there is none, and known inputs (time, input).
+
+    `bounds` is 1 where the true value may be anything above the reading, and -1 where below.
+    """
 
     times: np.ndarray
     values: np.ndarray
     inputs: np.ndarray
+    bounds: np.ndarray
 
     def __len__(self) -> int:
         return len(self.times)
 
     def __getitem__(self, rows: slice) -> "Series":
-        return Series(self.times[rows], self.values[rows], self.inputs[rows])
+        return Series(self.times[rows], self.values[rows], self.inputs[rows], self.bounds[rows])
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ class Nodes:
     """The Radau points of some series, end to end. An interval of length 0 parts two stretches.
 
     Per interval: its length, its share of the drift's variance, and the inputs at its four nodes.
-    Per snapshot: its node, in `rows`, and its readings.
+    Per snapshot: its node, in `rows`, its readings and their `Series.bounds`.
     """
 
     lengths: np.ndarray
@@ -56,6 +60,7 @@ class Nodes:
     input_values: np.ndarray
     rows: np.ndarray
     values: np.ndarray
+    bounds: np.ndarray
 
     @staticmethod
     def of(series: Sequence[Series], smooth: Sequence[bool]) -> tuple["Nodes", np.ndarray]:
@@ -72,10 +77,11 @@ class Nodes:
             places = (np.arange(len(each))[:, None] + POINTS[:-1]).ravel()
             paths.append(np.stack([_filled(places, column) for column in each.values.T], 1))
         values = np.concatenate([each.values for each in series])
+        bounds = np.concatenate([each.bounds for each in series])
         counts, rows = np.concatenate(parts)[:-1], STAGES * np.arange(len(values))
         # A gap drifts as much as the intervals that would fill it.
         nodes = Nodes(
-            np.concatenate(lengths)[:-1], counts, np.concatenate(inputs)[:-1], rows, values
+            np.concatenate(lengths)[:-1], counts, np.concatenate(inputs)[:-1], rows, values, bounds
         )
         return nodes.cut(counts, np.concatenate(paths)[: nodes.size])
 
@@ -90,6 +96,7 @@ class Nodes:
             blend @ self.input_values[owner],
             STAGES * ends[self.rows // STAGES],
             self.values,
+            self.bounds,
         )
         later = (blend @ by_interval(path)[owner])[:, 1:].reshape(-1, path.shape[1])
         return nodes, np.concatenate([path[:1], later])
@@ -115,6 +122,10 @@ class Nodes:
     @cached_property
     def idle(self) -> np.ndarray:
         return (self.starts[1:, None] - np.arange(1, STAGES)).ravel()
+
+    def misses(self, path: np.ndarray) -> np.ndarray:
+        """Of each reading; NaN where there is none."""
+        return beyond(path[self.rows, : self.values.shape[1]] - self.values, self.bounds)
 
     def changes(self, path: np.ndarray) -> np.ndarray:
         """h dx/dt, as (interval, stage, channel)."""
@@ -142,6 +153,11 @@ class Nodes:
         bend = _COEFFICIENTS[-1] / -_COEFFICIENTS[-1, 0] @ rates.reshape(values.shape)
         stiffness = np.abs(jacobians.diagonal(0, 1, 2)).reshape(values.shape).min(1)
         return np.abs(self.lengths[:, None] * bend) / (1 + self.lengths[:, None] * stiffness)
+
+
+def beyond(misses: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """A path on the far side of a saturated reading does not miss it."""
+    return np.where(misses * bounds > 0, 0, misses)
 
 
 def usual_steps(steps: np.ndarray) -> np.ndarray:

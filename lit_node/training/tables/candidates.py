@@ -86,7 +86,7 @@ def held_closer(fit: Fit, slack: float) -> Fit:
     fit = replace(fit, noise=noise, memory=memory, slack=slack)
     for _ in range(3):
         point = smoother_of(fit).solve(fit.terms, fit.path, steps=5, enough=0.5)
-        misses = np.abs(point.path[fit.nodes.rows, : len(noise)] - fit.nodes.values)
+        misses = np.abs(fit.nodes.misses(point.path))
         # Nine in ten of Gaussian misses lie within 1.64 deviations, and outliers lie beyond.
         noise = np.fmax(fit.noise, np.nanquantile(misses, 0.9, axis=0) / 1.64)
         fit = replace(fit, path=point.path, noise=noise)
@@ -98,7 +98,7 @@ def running_freely(fit: Fit) -> Fit:
 
     Neighbouring misses are then alike, so as many count as one as their correlation lasts for.
     """
-    misses = np.nan_to_num(fit.path[fit.nodes.rows, : len(fit.noise)] - fit.nodes.values)
+    misses = np.nan_to_num(fit.nodes.misses(fit.path))
     power = np.abs(np.fft.rfft(misses, 2 * len(misses), axis=0)) ** 2
     covariance = np.fft.irfft(power, axis=0)[: len(misses)]
     lasting = np.logical_and.accumulate(covariance > 0)

@@ -67,6 +67,11 @@ class Fit:
     evidence: float = -np.inf
     covariance: np.ndarray | None = None
 
+    @property
+    def white_noise(self) -> np.ndarray:
+        """Where the terms leave more than noise, only the readings' own roughness is noise."""
+        return np.minimum(self.roughness, np.hypot(self.noise, self.drift))
+
     def groups(self) -> np.ndarray:
         """Weights that share a prior: per rate, each degree and the units; and the units' own."""
         terms = self.terms

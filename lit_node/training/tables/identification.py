@@ -162,11 +162,9 @@ class Identification(Training):
             deviations = np.sqrt(fit.covariance.diagonal())
             values, vectors = np.linalg.eigh(fit.covariance / np.outer(deviations, deviations))
             factor[fit.active] = deviations[:, None] * vectors * np.sqrt(values.clip(min=0))
-        # Where the model leaves more than noise, only the readings' own roughness is noise.
-        noise = np.minimum(fit.roughness, np.hypot(fit.noise, fit.drift))
         self.network.hold(fit.terms)
         self.network.keep(
-            noise=fit.noise if search.best.is_adequate else noise,
+            noise=fit.noise if search.best.is_adequate else fit.white_noise,
             misfit=fit.noise,
             drift=tracker.drift,
             start=tracker.start,

@@ -10,20 +10,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lit_node.numerics.nodes import STAGES, Series
+from lit_node.numerics.nodes import STAGES, Series, beyond
 from lit_node.numerics.simulate import simulate
 from lit_node.numerics.tracking import Tracker, ridge
 from lit_node.training.tables import candidates, ladder
 from lit_node.training.tables.evidence import Fit, drifts, improve
 
-# The most hidden states that are tried unasked, and the rounds in a row that may gain nothing.
-_MOST_HIDDEN, _PATIENCE = 6, 2
-# In deviations: an error that is not worth lowering, and the error of a rollout that blew up.
-_CLOSE, _LOST = 1e-3, 5.0
+# The most hidden states that are tried unasked.
+_MOST_HIDDEN = 6
+# In deviations: an error that is not worth lowering, one that explains nine tenths of the variance,
+# and that of a rollout which blew up.
+_CLOSE, _SKILLED, _LOST = 1e-3, 0.3, 5.0
 # With this many series, their starts show how a new one starts.
 _SEVERAL = 3
 # Forecasts overrule the evidence only if they differ by this factor, since chaos makes them luck.
 _OVERRULED = 2.0
+# Misses are noise if they are at most this many times as large, and last for under two readings.
+_NEAR_NOISE, _LASTING = 1.25, 2
 # Training snapshots that are rolled out for a score.
 _ROLLED = 1000
 # When a model's misses last, its start should follow the last readings: this share of the noise.
@@ -62,8 +65,12 @@ class Scored:
     @property
     def is_adequate(self) -> bool:
         """Whether the model leaves nothing but noise."""
-        quiet = self.fit.memory is None and ladder.is_quiet(self.fit)
-        return self.risk < _CLOSE or (quiet and self.risk < _LOST / 2)
+        fit, floor = self.fit, _rms([self.fit.white_noise], 0)
+        lasting = fit.memory is not None and fit.memory.max() >= _LASTING
+        if self.risk < _CLOSE or (not lasting and max(self.train, self.val) < _NEAR_NOISE * floor):
+            return True
+        # Chaos spoils the rollouts of even a true model, but does not make it drift.
+        return fit.memory is None and ladder.is_quiet(fit) and self.risk < _LOST / 2
 
 
 def tracker_for(fit: Fit, smooth: Sequence[bool]) -> Tracker:
@@ -100,7 +107,9 @@ class Search:
     def finished(self) -> bool:
         if self.best is None or self.hidden is not None:
             return self.best is not None
-        return self.best.is_adequate or self.idle >= _PATIENCE or self.rounds > _MOST_HIDDEN
+        # Where the model has no skill yet, it may lack two states at once.
+        patience = 2 if self.best.risk > _SKILLED else 1
+        return self.best.is_adequate or self.idle >= patience or self.rounds > _MOST_HIDDEN
 
     def round(self) -> None:
         while self.rounds < (self.hidden or 0):
@@ -113,8 +122,9 @@ class Search:
         likeliest[0] = _without_drift(likeliest[0])
         self.idle += 1
         # A hidden state must make the readings likelier, before its forecasts are worth a look.
-        if self.best is None or likeliest[0].evidence > self.evidence + ladder.DECISIVE:
-            self.evidence = likeliest[0].evidence
+        gains = likeliest[0].evidence - self.evidence, parents[0].evidence - parent.evidence
+        if self.best is None or max(gains) > ladder.DECISIVE:
+            self.evidence = max(self.evidence, likeliest[0].evidence)
             scores = [self.score(fit) for fit in likeliest]
             least = min(each.risk for each in scores)
             found = next(each for each in scores if each.risk <= max(_OVERRULED * least, _CLOSE))
@@ -183,7 +193,8 @@ class Search:
     def _misses(self, fit: Fit, start: np.ndarray, series: Series) -> np.ndarray:
         tolerance = float(np.clip(1e-2 * np.maximum(fit.noise, fit.drift).max(), 1e-7, 3e-5))
         path = simulate(fit.terms, start, series, self.smooth, tolerance)[:, : len(fit.noise)]
-        return np.minimum(np.abs(np.where(np.isnan(path), np.inf, path) - series.values), _LOST)
+        misses = np.abs(beyond(path - series.values, series.bounds))
+        return np.where(np.isnan(path) & np.isfinite(series.values), _LOST, misses.clip(max=_LOST))
 
 
 def _without_drift(fit: Fit) -> Fit:
