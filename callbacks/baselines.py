@@ -47,7 +47,12 @@ class Baselines(CaseCallback):
         self._tuned: TunedBaselines | None = None
 
     def tuned(self, model: Model, data: DataModule) -> TunedBaselines | None:
-        """None for a built-in flow, and for a file that lacks the data which trained."""
+        """None for a built-in flow, and for a file that lacks the data which trained.
+
+        Nor can any of them leave its mesh, so data on several meshes has none.
+        """
+        if data.path and data.trajectories[0].layout.own_mesh:
+            return None
         if not self._tuned and self.modes and data.is_training_data and not data.simulator:
             train = data.segments.trajectories
             self._tuned = TunedBaselines(train, data.val_cases, model.statistics, data.norm)

@@ -39,7 +39,8 @@ def inspect(options: list[str]) -> None:
     for line in (*describe(trajectories), *describe_split(trajectories, *held_out)):
         say(line)
     layout = trajectories[0].layout
-    sample = sample_states(trajectories, max(4, 2**22 // layout.dof)).numpy()
+    alike = [each for each in trajectories if not each.layout.is_on_another_mesh(layout)]
+    sample = sample_states(alike, max(4, 2**22 // layout.dof)).numpy()
     sample = sample.reshape(len(sample), -1, layout.channels)[:, layout.geometry.mask.numpy()]
     rows = []
     for name, values in zip(
@@ -53,6 +54,7 @@ def inspect(options: list[str]) -> None:
         if layout.channels > _LISTED
         else "States"
     )
+    title += " on the first mesh" * layout.own_mesh
     print_table(title, ["variable", "lowest", "mean", "highest", "missing"], rows)
     file = Path(output or f"{Path(settings['path']).stem.strip('*?')}_inspect.png")
     save_figure(overview(trajectories), file, "overview")

@@ -40,6 +40,7 @@ class Start:
 
 def find_start(run: TrainedRun) -> Start:
     whole, span = _source(run)
+    run.model = run.model.on(whole)
     time, model = run.app.config["start_time"], run.model
     if time is None:
         row, end = int(np.searchsorted(whole.times, span[0])), span[1]
@@ -133,7 +134,7 @@ def _source(run: TrainedRun) -> tuple[Trajectory, tuple[float, float]]:
         choices = [Trajectory("--state", np.zeros(1), values[None], layout)]
     elif path := settings["initial_state"]:
         options = run.app.datamodule.reader_options
-        choices = read_initial_state(Path(path).expanduser(), layout, options)
+        choices = read_initial_state(Path(path).expanduser(), run.model.accepted, options)
         for note in choices[0].notes:
             say(note)
     else:

@@ -40,6 +40,8 @@ def conform(trajectories: Sequence[Trajectory], target: Layout, source: object) 
     units are converted.
     What is lacking stays as it is, for `Layout.require_same` to name.
     """
+    if any(each.layout.is_on_another_mesh(trajectories[0].layout) for each in trajectories):
+        return [conform([each], target, source)[0] for each in trajectories]
     trajectories = _rolled(_renumbered(trajectories, target.geometry), target.geometry)
     given = trajectories[0].layout
     clock = given.clock.for_model(target.clock)
@@ -51,6 +53,7 @@ def conform(trajectories: Sequence[Trajectory], target: Layout, source: object) 
     layout = replace(
         target,
         geometry=geometry,
+        own_mesh=target.own_mesh or given.own_mesh,
         names=names,
         input_names=inputs,
         units={k: units[k] for k in (*names, *inputs, *geometry.axis_names) if k in units},

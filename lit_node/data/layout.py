@@ -19,7 +19,8 @@ class Layout:
     """The geometry, the channels' names, the known inputs' names, and units by name.
 
     `calendar` goes with `units["time"]`. `given` names the channels that the data supplies and a
-    model is not asked to predict: static fields, and forcing fields.
+    model is not asked to predict: static fields, and forcing fields. `own_mesh` says that the
+    geometry is one mesh among several, which belong to other trajectories of the same kind.
     """
 
     geometry: Geometry
@@ -30,6 +31,7 @@ class Layout:
     given: tuple[str, ...] = ()
     # Release 0.2.0 made each file a trajectory, and the splits of its runs rest on that.
     joins_files: bool = True
+    own_mesh: bool = False
 
     @property
     def clock(self) -> Clock:
@@ -60,10 +62,24 @@ class Layout:
 
     def describe(self) -> str:
         where = f" on {self.geometry.describe()}" if self.geometry.ndim else ""
-        return ", ".join(self.names) + where
+        return ", ".join(self.names) + where + ", and on other meshes" * self.own_mesh
+
+    def is_on_another_mesh(self, other: Layout) -> bool:
+        """Whether both are on meshes of one kind, with different points."""
+        first, second = self.geometry, other.geometry
+        return (
+            isinstance(first, Mesh)
+            and isinstance(second, Mesh)
+            and first is not second
+            and (first.axis_names, first.dimension) == (second.axis_names, second.dimension)
+            and (first.neighbours is None) == (second.neighbours is None)
+            and not (first.size == second.size and first.has_points(second.points))
+        )
 
     def require_same(self, other: Layout, mine: str, theirs: str) -> None:
         """Refuse data with other channels, shape, axis order or cell sizes."""
+        if self.own_mesh and self.is_on_another_mesh(other):
+            other = replace(other, geometry=self.geometry)
         require(
             (self.names, self.shape) == (other.names, other.shape),
             f"{theirs} has variables {list(other.names)} of shape {other.geometry.shape}, but "

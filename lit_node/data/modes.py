@@ -39,7 +39,7 @@ class PodModes(nn.Module):
     def of(trajectories: Sequence[Trajectory], statistics: Statistics) -> PodModes:
         layout = trajectories[0].layout
         modes = PodModes(layout)
-        if wanted := len(modes.basis):
+        if (wanted := len(modes.basis)) and not layout.own_mesh:
             sample = sample_states(trajectories, min(_SNAPSHOTS, _SAMPLED_VALUES // layout.dof + 1))
             found = pod(
                 (statistics.fill(sample) - statistics.mean_field) / statistics.scale, wanted

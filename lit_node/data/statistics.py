@@ -45,6 +45,13 @@ class Statistics(nn.Module):
             "interval": self.interval,
         }
 
+    def on(self, layout: Layout, evolving: Tensor) -> Statistics:
+        """For another mesh, where all that is known of the mean field is each channel's mean."""
+        other = Statistics(layout)
+        other._buffers |= self._buffers
+        other.mean_field, other.evolving = self.mean.expand(layout.shape).clone(), evolving
+        return other
+
     def drop_scaling(self) -> None:
         self.mean.zero_()
         self.scale.fill_(1)
@@ -96,4 +103,4 @@ class Statistics(nn.Module):
         statistics.mean_field = mean_field.reshape(layout.shape)
         statistics.evolving = (layout.geometry.mask[:, None] & (speed > 0)).reshape(layout.shape)
         statistics.interval.fill_(float(f"{np.median(intervals):.12g}"))
-        return statistics
+        return statistics.on(layout, statistics.evolving) if layout.own_mesh else statistics

@@ -188,9 +188,18 @@ class Splits:
 
 
 def sample_states(trajectories: Sequence[Trajectory], count: int) -> Tensor:
-    """About `count` snapshots, spread evenly over the trajectories."""
+    """About `count` snapshots, spread evenly over the trajectories. NaN pads a smaller mesh."""
     stride = max(1, -(-sum(map(len, trajectories)) // count))
-    return torch.from_numpy(np.concatenate([each.states[::stride] for each in trajectories]))
+    parts = [each.states[::stride] for each in trajectories]
+    if trajectories[0].layout.own_mesh:
+        size = max(part.shape[1] for part in parts)
+        parts = [with_points(size, part) for part in parts]
+    return torch.from_numpy(np.concatenate(parts))
+
+
+def with_points(size: int, states: np.ndarray) -> np.ndarray:
+    """States (time, point, channel), with NaN at as many more points as make up `size`."""
+    return np.pad(states, ((0, 0), (0, size - states.shape[1]), (0, 0)), constant_values=np.nan)
 
 
 def fingerprint(trajectories: Sequence[Trajectory]) -> str:

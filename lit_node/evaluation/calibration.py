@@ -116,6 +116,7 @@ def _experience(model: Model, train: Sequence[Trajectory], norm: Norm) -> ErrorM
     pairs = [
         t.between(row, row + 2)
         for t in train[:4]
+        if not layout.is_on_another_mesh(t.layout)
         for row in np.linspace(0, len(t) - 2, 8, dtype=int)
     ]
     drifts = torch.stack([_drifts(model, pair) for pair in pairs]).nan_to_num()
@@ -161,12 +162,14 @@ def _stretches(model: Model, val: Sequence[Case]) -> Iterator[tuple[Trajectory, 
 
 def _sampled(model: Model, parts: Sequence[tuple[Trajectory, int]]) -> _Samples:
     assert model.error_model
-    geometry, scale, rows = model.layout.geometry, model.statistics.scale, []
-    inside = geometry.mask.nonzero()[:, 0]
-    points = inside[torch.randperm(len(inside), generator=torch.Generator().manual_seed(0))]
-    points = points[:_COMPARED_POINTS]
+    scale, rows = model.statistics.scale, []
+    count = min(_COMPARED_POINTS, *(int(part.layout.geometry.mask.sum()) for part, _ in parts))
     noise = 0 * scale if model.noise is None else scale.new_tensor(model.noise)
     for part, history in parts:
+        geometry = part.layout.geometry
+        inside = geometry.mask.nonzero()[:, 0]
+        order = torch.randperm(len(inside), generator=torch.Generator().manual_seed(0))
+        points = inside[order[:count]]
         flow = flow_of(model.driven_by(part), part.times, part.input_tensor())
         past = torch.from_numpy(part.states[:history]).to(scale)
         start = estimates(flow, past, part.times)[0][-1]

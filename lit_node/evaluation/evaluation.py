@@ -12,7 +12,7 @@ from lit_node.assimilation.corrector import Corrector
 from lit_node.assimilation.method import Method
 from lit_node.assimilation.nudging import Frame, SimulatedSensors, fixed_sensors, nudged_rollouts
 from lit_node.data.trajectory import Case
-from lit_node.evaluation.scores import ErrorCurve, ErrorMeter, Norm
+from lit_node.evaluation.scores import ErrorCurve, ErrorMeter, Norm, centre_for
 from lit_node.model.history import start_of, with_history
 from lit_node.model.model import Model
 from lit_node.support.precision import full_precision
@@ -43,6 +43,7 @@ class Evaluation:
     scores: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.model = self.model.on(self.case.trajectory)
         if self.initial is None:
             self.case = with_history(self.model, self.case)
 
@@ -89,7 +90,8 @@ class Evaluation:
             for name, method in nudged.items()
         }
         shape = (len(times), len(rollouts) + 1)
-        meter = ErrorMeter(self.norm, model.layout, model.statistics.mean_field, shape)
+        centre = centre_for(model.layout, model.statistics.mean_field, trajectory)
+        meter = ErrorMeter(self.norm, model.layout, centre, shape)
         spreads: dict[str, list[Tensor]] = {}
         steps = nudged_rollouts(model, rollouts, first, times, inputs, latent)
         for index, frames in enumerate(steps):

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from lit_node.data.layout import Layout
+from lit_node.data.trajectory import Trajectory
 
 Norm = Literal["relative_l2", "fluctuation"]
 # The error whose first crossing is reported as `time_to_10_percent`.
@@ -88,6 +89,18 @@ def mean_scores(cases: Sequence[Mapping[str, object]]) -> dict[str, float]:
             if isinstance(value, float) and not math.isnan(value):
                 found[name].append(value)
     return {name: fmean(values) for name, values in sorted(found.items())}
+
+
+def centre_for(layout: Layout, mean_field: Tensor, truth: Trajectory) -> Tensor:
+    """What a fluctuation is measured from: the training mean, or on a mesh of the trajectory's own,
+    its own mean over time."""
+    if not layout.own_mesh:
+        return mean_field
+    total, count = np.zeros((2, *layout.shape))
+    for rows in truth.blocks():
+        states = truth.states[rows]
+        total, count = total + np.nansum(states, 0, float), count + np.isfinite(states).sum(0)
+    return torch.from_numpy(total / count.clip(min=1)).to(mean_field)
 
 
 class ErrorMeter:

@@ -15,7 +15,7 @@ from lit_node.data.modes import PodModes
 from lit_node.data.starts import missing
 from lit_node.data.statistics import Statistics
 from lit_node.data.trajectory import Trajectory
-from lit_node.model.dynamics import Dynamics
+from lit_node.model.dynamics import Dynamics, NeuralDynamics
 from lit_node.model.estimation.bands import Forecast
 from lit_node.model.estimation.forecast import checked_times, forecast
 from lit_node.model.estimation.system import Calibration, ErrorModel
@@ -75,8 +75,39 @@ class Model:
         return self
 
     def driven_by(self, trajectory: Trajectory) -> "Model":
-        """The model whose rollouts take the channels `layout.given` from this trajectory."""
-        return replace(self, forcing=Forcing(trajectory)) if self.layout.given else self
+        """`on`, with rollouts that take the channels `layout.given` from this trajectory."""
+        model = self.on(trajectory)
+        return replace(model, forcing=Forcing(trajectory)) if self.layout.given else model
+
+    @property
+    def accepted(self) -> Layout:
+        """Its layout, which lets other meshes pass if the network carries over to them."""
+        carries = isinstance(self.dynamics, NeuralDynamics) and self.dynamics.network.carries_over
+        return replace(self.layout, own_mesh=True) if carries else self.layout
+
+    def on(self, trajectory: Trajectory) -> "Model":
+        """The model for a trajectory's mesh, with the same weights."""
+        if not self.layout.is_on_another_mesh(trajectory.layout):
+            return self
+        dynamics, layout = (
+            self.dynamics,
+            replace(self.accepted, geometry=trajectory.layout.geometry),
+        )
+        require(
+            layout.own_mesh,
+            f"{trajectory.name} is on another mesh than the model, which knows only its own. Train "
+            "on runs with different meshes, or with mesh.yaml and --model.network.maps 0.",
+        )
+        assert isinstance(dynamics, NeuralDynamics)
+        network = dynamics.network.on(trajectory)
+        statistics = self.statistics.on(layout, ~dynamics.visible(network.held()))  # type: ignore[arg-type]
+        return replace(
+            self,
+            dynamics=NeuralDynamics(network, statistics, dynamics.hidden).train(dynamics.training),
+            layout=layout,
+            statistics=statistics,
+            modes=PodModes(layout).to(self.device),
+        )
 
     def rhs(self, state: Any, time: float | None = None, inputs: Any = None) -> Any:
         """d state / dt, for a state (*space, channel) or a batch of them."""

@@ -2,6 +2,7 @@
 
 from lit_node.networks.base import Network
 from lit_node.networks.cnn import ConvNetwork
+from lit_node.networks.field.mesh.network import MeshFieldNetwork
 from lit_node.networks.field.network import FieldNetwork
 from lit_node.networks.global_graph import GlobalGraphNetwork
 from lit_node.networks.gnn import GraphNetwork
@@ -16,6 +17,7 @@ __all__ = [
     "FieldNetwork",
     "GlobalGraphNetwork",
     "GraphNetwork",
+    "MeshFieldNetwork",
     "MlpNetwork",
     "Network",
     "PodNetwork",

@@ -8,6 +8,7 @@ from torch import Generator, Tensor, nn
 
 from lit_node.data.layout import Layout
 from lit_node.data.profile import Profile
+from lit_node.data.trajectory import Trajectory
 from lit_node.numerics.integrate import VectorField
 
 # Gives the standardised states of the batch, and their rates.
@@ -30,6 +31,8 @@ class Network(nn.Module):
 
     settings: dict[str, Any]
     takes_inputs = True
+    # Whether it can train on data in which each trajectory has a mesh of its own.
+    takes_several_meshes = False
     # If so, its rates are per unit of the data's time, and it holds still what must not move.
     gives_true_rates = False
     # Whether mixed precision applies. A rate in which large terms nearly cancel needs float32.
@@ -58,6 +61,15 @@ class Network(nn.Module):
     def held(self) -> Tensor | None:
         """After `calibrate`, the values (*space, channel) that the network never changes."""
         return None
+
+    @property
+    def carries_over(self) -> bool:
+        """Whether the trained network also runs on another mesh, through `on`."""
+        return False
+
+    def on(self, trajectory: Trajectory) -> Self:
+        """The network for a trajectory's mesh. It shares its weights with this one."""
+        raise NotImplementedError
 
     def bind(self) -> VectorField:
         """`forward`, with the work that no state enters done once for a whole rollout."""

@@ -1,14 +1,13 @@
 """Linear finite-element operators on a mesh, and the lowest eigenvectors of its Laplacian."""
 
-import warnings
-
 import numpy as np
 import torch
 from scipy import linalg, sparse
-from scipy.sparse.linalg import splu
 from torch import Tensor
 
+from lit_node.data.elements import assembled, hat_slopes
 from lit_node.data.mesh import Mesh
+from lit_node.numerics.sparse import factorised, to_torch
 
 # Up to this size, a dense eigensolver is the quicker.
 _DENSE_VERTICES = 3000
@@ -25,32 +24,6 @@ def passed(operator: Tensor, values: Tensor) -> Tensor:
     return result.reshape(-1, size, batch, channels).transpose(1, 2)
 
 
-def _hat_slopes(mesh: Mesh) -> Tensor:
-    """The gradients of the linear shape functions, as (cell, corner, axis)."""
-    corners = mesh.points[mesh.cells]
-    if mesh.dimension < mesh.ndim:
-        # On a surface, the slope is the one that lies within it.
-        others = torch.linalg.pinv(corners[:, 1:] - corners[:, :1]).mT
-        return torch.cat([-others.sum(1, keepdim=True), others], 1)
-    return torch.linalg.inv(torch.cat([corners, torch.ones_like(corners[..., :1])], -1)).mT[
-        ..., :-1
-    ]
-
-
-def _assembled(mesh: Mesh, blocks: Tensor) -> sparse.csr_array:
-    rows, columns = torch.broadcast_tensors(mesh.cells[:, :, None], mesh.cells[:, None])
-    values = (blocks * mesh.areas[:, None, None]).expand_as(rows)
-    indices = rows.flatten().numpy(), columns.flatten().numpy()
-    return sparse.csr_array((values.flatten().numpy(), indices), (mesh.size, mesh.size))
-
-
-def _to_torch(matrix: sparse.sparray) -> Tensor:
-    matrix = matrix.tocsr().sorted_indices().astype(np.float32)
-    rows, columns, values = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
-    with warnings.catch_warnings(action="ignore"):  # that CSR tensors are in beta
-        return torch.sparse_csr_tensor(rows, columns, values, matrix.shape)
-
-
 def message_tables(mesh: Mesh) -> dict[str, Tensor]:
     """The operators that the graph pathway passes its messages with.
 
@@ -59,12 +32,12 @@ def message_tables(mesh: Mesh) -> dict[str, Tensor]:
     `cell` is the mean length of a vertex's edges, and `area` its quadrature weight.
     """
     hats, per_area = (
-        _hat_slopes(mesh),
+        hat_slopes(mesh),
         sparse.diags_array(1 / mesh.shares.clamp(min=1e-300).numpy()),
     )
     slopes = sparse.vstack(
         [
-            per_area @ _assembled(mesh, hats[:, None, :, a] / (mesh.dimension + 1))
+            per_area @ assembled(mesh, hats[:, None, :, a] / (mesh.dimension + 1))
             for a in range(mesh.ndim)
         ]
     )
@@ -76,9 +49,9 @@ def message_tables(mesh: Mesh) -> dict[str, Tensor]:
     lengths = (mesh.points[source] - mesh.points[target]).norm(dim=1)
     cell = torch.zeros_like(mesh.weights).index_add(0, target, lengths) / degree
     return {
-        "slopes": _to_torch(slopes),
-        "gathering": _to_torch(slopes.T),
-        "roughness": _to_torch(mean - sparse.eye_array(mesh.size)),
+        "slopes": to_torch(slopes),
+        "gathering": to_torch(slopes.T),
+        "roughness": to_torch(mean - sparse.eye_array(mesh.size)),
         "cell": cell.masked_fill(cell == 0, 1).float()[:, None],
         "area": mesh.weights.float()[:, None],
     }
@@ -86,9 +59,9 @@ def message_tables(mesh: Mesh) -> dict[str, Tensor]:
 
 def long_waves(mesh: Mesh, pinned: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The mesh Laplacian's lowest eigenvalues and modes (mode, vertex), zero where `pinned`."""
-    hats, kept = _hat_slopes(mesh), np.flatnonzero(~pinned & (mesh.shares > 0))
+    hats, kept = hat_slopes(mesh), np.flatnonzero(~pinned & (mesh.shares > 0))
     scaling = sparse.diags_array(mesh.weights.numpy()[kept] ** -0.5)
-    matrix = scaling @ _assembled(mesh, hats @ hats.mT)[kept][:, kept] @ scaling
+    matrix = scaling @ assembled(mesh, hats @ hats.mT)[kept][:, kept] @ scaling
     count = min(count, len(kept))
     if len(kept) <= _DENSE_VERTICES:
         values, vectors = (
@@ -107,8 +80,7 @@ def _ritz_pairs(matrix: sparse.sparray, count: int, shift: float) -> tuple[np.nd
     The last modes stay inexact, which a smooth filter can bear. ARPACK would take many times as
     long to converge them.
     """
-    shifted = (matrix + shift * sparse.eye_array(matrix.shape[0])).tocsc()
-    factors = splu(shifted, "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})
+    factors = factorised(matrix + shift * sparse.eye_array(matrix.shape[0]))
     vectors = np.random.default_rng(0).standard_normal((matrix.shape[0], count + _SPARE_VECTORS))
     for _ in range(_ITERATIONS):
         vectors = np.hstack(

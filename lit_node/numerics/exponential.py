@@ -7,6 +7,7 @@ step, so L may leave out what its modes cannot express, such as an obstacle.
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -15,6 +16,8 @@ ORDERS = {"etdrk2": 2, "etdrk4": 4}
 # Below this |z|, the closed form of a phi function cancels, and its series takes over.
 _SMALL = 0.05
 _SERIES_TERMS = 8
+# From the rate at the start and the function `stage` to a step's increment. See `increment`.
+Stepper = Callable[[Tensor, Callable[[Tensor, float], Tensor]], Tensor]
 
 
 class Semilinear:
@@ -40,6 +43,11 @@ class Semilinear:
     def settled(self, state: Tensor, increment: Tensor, inputs: Tensor | None) -> Tensor:
         """The state at the end of a step, with any constraint put right."""
         return state + increment
+
+    def stepper(self, inputs: Tensor | None, step: Tensor, order: int) -> Stepper:
+        """For steps (batch,). A field without modes may cross its stiff part in another way."""
+        matrix = self.matrix(inputs)
+        return partial(increment, self, matrix, self.weights(matrix, step, order))
 
     _kept: tuple[Tensor, Tensor, int, list[Tensor]] | None = None
 

@@ -167,8 +167,7 @@ class Solver:
         inputs: Tensor | None,
         rate: Tensor | None,
     ) -> Tensor:
-        matrix = field.matrix(inputs_within(inputs, 0.5))
-        weights = field.weights(matrix, step, exponential.ORDERS[self.method])
+        increment = field.stepper(inputs_within(inputs, 0.5), step, exponential.ORDERS[self.method])
 
         def stage(change: Tensor | None, share: float) -> Tensor:
             known = inputs_within(inputs, (index + share) / substeps)
@@ -177,7 +176,7 @@ class Solver:
 
         for index in range(substeps):
             first = stage(None, 0) if index or rate is None else rate
-            change = exponential.increment(field, matrix, weights, first, stage)
+            change = increment(first, stage)
             state = field.settled(state, change, inputs_within(inputs, (index + 1) / substeps))
         return state
 

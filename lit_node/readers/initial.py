@@ -42,7 +42,14 @@ def read_initial_state(path: Path, layout: Layout, options: Mapping[str, Any]) -
     own = replace(found[0].layout, input_names=layout.input_names)
     layout.require_same(own, "the model", str(path))
     whole = found[0].layout.input_names == layout.input_names
-    return [replace(each, layout=own, inputs=each.inputs if whole else None) for each in found]
+    return [
+        replace(
+            each,
+            layout=replace(own, geometry=each.layout.geometry),
+            inputs=each.inputs if whole else None,
+        )
+        for each in found
+    ]
 
 
 def _read_array(path: Path, layout: Layout) -> np.ndarray:

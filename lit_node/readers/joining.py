@@ -81,6 +81,8 @@ def _chains(parts: list[Part]) -> list[list[Part]]:
 
 
 def _continues(first: Trajectory, second: Trajectory) -> bool:
+    if first.layout.is_on_another_mesh(second.layout):
+        return False
     if len(first) == len(second) == 1:
         return True
     step = max(np.diff(each.times).max(initial=0) for each in (first, second))

@@ -30,6 +30,9 @@ def read_files(path: str | Path, options: Options) -> list[Trajectory]:
             names = some(map(repr, found))
             note(f"Taken as inputs, being constant within each run but not between runs: {names}.")
         runs = settled(runs, options, path)
+        if any(each.layout.is_on_another_mesh(runs[0].layout) for each in runs):
+            note("The runs have different meshes, so each keeps its own.")
+            runs = [replace(each, layout=replace(each.layout, own_mesh=True)) for each in runs]
     return [replace(each, notes=tuple(notes)) for each in runs]
 
 
@@ -75,6 +78,9 @@ def _like(layout: Layout, found: list[Trajectory], source: Path, file: Path) -> 
     ]:
         note(f"Left out {some(map(repr, extra))}: not in {source.name}, the first file.")
     found = conform(found, layout, file)
+    # A lone snapshot on another mesh belongs to a mesh that moves, and is no run of its own.
+    if len(found[0]) > 1 and layout.is_on_another_mesh(found[0].layout):
+        layout = replace(layout, geometry=found[0].layout.geometry)
     layout.require_same(found[0].layout, str(source), str(file))
     clock = found[0].layout.clock
     require(

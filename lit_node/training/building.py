@@ -47,6 +47,11 @@ def new_model(
         network.takes_inputs or not layout.input_names,
         f"{type(network).__name__} takes no known inputs. Drop them, or use another network.",
     )
+    require(
+        not layout.own_mesh or (network.takes_several_meshes and not hidden),
+        "The runs have different meshes, which only MeshFieldNetwork takes, and only without "
+        "hidden states. Use mesh.yaml, or give runs on one mesh.",
+    )
     profile = Profile.of(train)
     statistics = profile.statistics
     modes = PodModes.of(train, statistics)

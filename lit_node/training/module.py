@@ -161,7 +161,11 @@ class NeuralODE(lightning.LightningModule):
         """Copy another model's weights, and the scaling that they rest on."""
         model.layout.require_same(self.layout, "the warm start", "The data")
         shapes, own = (
-            {k: v.shape for k, v in d.state_dict().items() if not k.endswith("_extra_state") and ".modal." not in k}
+            {
+                k: v.shape
+                for k, v in d.state_dict().items()
+                if not k.endswith("_extra_state") and ".modal." not in k
+            }
             for d in (model.dynamics, self.dynamics)
         )
         require(
@@ -186,7 +190,7 @@ class NeuralODE(lightning.LightningModule):
         from_start = self.hidden_states and not self._is_table
         self.data = data = data.rolled_out_from_start() if from_start else data
         if hasattr(self, "dynamics"):
-            self.layout.require_same(data.trajectories[0].layout, "the model", "The data")
+            self.model.accepted.require_same(data.trajectories[0].layout, "the model", "The data")
             return
         hidden = self.hidden_states
         model, profile = new_model(self.network, data.segments, hidden or 0, self.scaling)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DistributedSampler
 
+from lit_node.data.padding import padded
 from lit_node.data.trajectory import Trajectory
 from lit_node.support.errors import require
 
@@ -36,6 +37,7 @@ class Segments(torch.utils.data.Dataset):
     """It is given the training split alone, so no segment can cross into another."""
 
     def __init__(self, trajectories: Sequence[Trajectory]) -> None:
+        trajectories = padded(trajectories)
         self.lengths = np.array([len(trajectory) for trajectory in trajectories])
         self._resident = self.lengths.sum() * trajectories[0].layout.dof <= _RESIDENT_VALUES
         if self._resident:

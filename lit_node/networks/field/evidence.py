@@ -18,7 +18,7 @@ from lit_node.networks.field.terms import orders_along
 ROUND_OFF = 1e-6
 # A still region is held only if a neighbour moves by this share of the typical movement. If none
 # does, it is merely quiet: no disturbance happened to reach it in training.
-_ACTIVE_NEIGHBOUR = 1e-3
+ACTIVE_NEIGHBOUR = 1e-3
 # The end point follows its neighbour by 1/3 or 1/2 at a wall that holds a value half a cell or
 # a whole cell away, and by about 1 at a wall that holds the flux.
 _VALUE_WALL, _HALF_CELL = 0.7, 5 / 12
@@ -62,7 +62,7 @@ def held_and_conserved(profile: Profile, grid: Grid) -> tuple[Tensor, list[bool]
     for channel, moved in enumerate(movement.numpy()):
         regions, count = ndimage.label((moved == 0) & evolving[channel].numpy())
         beside = ndimage.maximum(ndimage.maximum_filter(moved, 3), regions, range(1, count + 1))
-        active = np.r_[False, np.asarray(beside) > _ACTIVE_NEIGHBOUR * moved.mean()]
+        active = np.r_[False, np.asarray(beside) > ACTIVE_NEIGHBOUR * moved.mean()]
         held[channel] |= torch.from_numpy(active[regions])
     return held, ((drift < 10 * ROUND_OFF) & ~held.flatten(1).all(1)).tolist()
 

@@ -17,6 +17,7 @@ from lit_node.networks.field.closure import Closure, WaveFilters
 from lit_node.networks.field.modal import ModalCorrection
 from lit_node.networks.field.rate import Parts, Rate
 from lit_node.networks.field.structure import Structure
+from lit_node.networks.field.terms import Term, library
 from lit_node.support.errors import UserError, require, require_at_least
 
 # The modes of a bounded axis are a dense matrix, of its length squared.
@@ -43,6 +44,9 @@ class FieldNetwork(Network):
     """
 
     gives_true_rates = True
+    # Whether it may gain parts that hold only on the geometry which trained.
+    stays_in_place = True
+    grid: Any
     centre: Tensor
     free: Tensor
     driven: Tensor
@@ -62,6 +66,25 @@ class FieldNetwork(Network):
 
     def build(self, layout: Layout) -> None:
         grid, channels, known = layout.geometry, layout.channels, len(layout.input_names)
+        self._build_space(layout)
+        self.grid, shape = grid, (channels, *grid.shape)
+        self.register_buffer("centre", torch.zeros(shape))
+        self.register_buffer("free", torch.ones(shape, dtype=torch.bool))
+        self.register_buffer("driven", torch.zeros(shape, dtype=torch.bool))
+        self.register_buffer("gains", torch.zeros(known and known + 1, *shape))
+        self.register_buffer("limits", torch.zeros(2, channels, *[1] * len(grid.shape)))
+        self.register_buffer("pace", torch.ones(channels))
+        self.register_buffer("input_mean", torch.zeros(known, dtype=torch.float64))
+        self.register_buffer("input_scale", torch.ones(known, dtype=torch.float64))
+        maps = min(self.most_maps * channels, _MAPPED_VALUES // grid.size)
+        # A change of terms holds the old and the new ones at once.
+        self.weights = nn.Parameter(torch.zeros(2 * self.most_terms * channels + maps))
+        self.maps = nn.Parameter(torch.zeros(maps, *grid.shape))
+        self.modal = ModalCorrection(shape)
+
+    def _build_space(self, layout: Layout) -> None:
+        """The parts that depend on the kind of geometry."""
+        grid, channels, known = layout.geometry, layout.channels, len(layout.input_names)
         if not isinstance(grid, Grid):
             raise UserError("FieldNetwork needs a grid. Use mesh.yaml or table.yaml for this data.")
         for name, size, periodic in zip(grid.axes, grid.shape, wraps(grid), strict=True):
@@ -70,57 +93,55 @@ class FieldNetwork(Network):
                 f"The bounded axis {name} has {size} points, and FieldNetwork takes up to "
                 f"{_LONGEST_BOUNDED_AXIS}. Coarsen it, or use --model.network PodNetwork.",
             )
-        self.grid, shape = grid, (channels, *grid.shape)
-        self.register_buffer("centre", torch.zeros(shape))
-        self.register_buffer("free", torch.ones(shape, dtype=torch.bool))
-        self.register_buffer("driven", torch.zeros(shape, dtype=torch.bool))
-        self.register_buffer("gains", torch.zeros(known and known + 1, *shape))
         self.register_buffer("markers", torch.zeros(4 * grid.ndim, *grid.shape, dtype=torch.bool))
         self.register_buffer(
             "nearest", evidence.nearest(grid.mask.view(grid.shape)), persistent=False
         )
-        self.register_buffer("limits", torch.zeros(2, channels, *[1] * grid.ndim))
-        self.register_buffer("pace", torch.ones(channels))
-        self.register_buffer("input_mean", torch.zeros(known, dtype=torch.float64))
-        self.register_buffer("input_scale", torch.ones(known, dtype=torch.float64))
-        maps = min(self.most_maps * channels, _MAPPED_VALUES // grid.size)
-        # A change of terms holds the old and the new ones at once.
-        self.weights = nn.Parameter(torch.zeros(2 * self.most_terms * channels + maps))
-        self.maps = nn.Parameter(torch.zeros(maps, *grid.shape))
         self.closure = Closure(grid.ndim, channels, known, self.width) if self.width else None
         self.filters = WaveFilters(grid.ndim, channels) if self.width and all(wraps(grid)) else None
-        self.modal = ModalCorrection(shape)
         self._calculi: dict[Any, tuple[Calculus, Projection | None]] = {}
 
     def calibrate(self, states: Tensor, profile: Profile) -> None:
         """A hidden channel has no data, so it takes after the measured ones."""
-        grid, states, seen = self.grid, states.movedim(-1, 1), len(profile.statistics.mean)
-        held, conserved = evidence.held_and_conserved(profile, grid)
+        states, seen = states.movedim(-1, 1), len(profile.statistics.mean)
+        held, conserved = self._held_and_conserved(profile)
         layout = profile.trajectories[0].layout
         held[[name in layout.given for name in layout.names]] = True
-        if len(self.gains):
+        if len(self.gains) and not layout.own_mesh:
             self.driven[:seen], self.gains[:, :seen] = evidence.driven_values(profile, held)
         self.free[:seen], self.free[seen:] = ~(held | self.driven[:seen]), ~held.all(0)
-        centre, follows = evidence.obstacle_fill(grid, states)
-        self.centre.copy_(centre)
         low, high = states.transpose(0, 1).flatten(1).aminmax(dim=1)
         margin = _MARGIN * (high - low).clamp(min=1)
         self.limits.copy_(torch.stack([low - margin, high + margin]).view_as(self.limits))
         self.pace.copy_(profile.statistics.padded(len(self.pace) - seen)["rate_scale"])
         self.input_mean.copy_(profile.conditions_mean[:-1])
         self.input_scale.copy_(profile.conditions_scale[:-1])
-        walls = evidence.find_walls(grid, states, ~self.free)
-        self.markers.copy_(evidence.wall_markers(grid, walls, self.free))
         self.structure = Structure(
-            tuple(walls),
-            tuple(evidence.typical_lengths(grid, states)),
+            (),
+            (),
             (*conserved, *[False] * (len(self.pace) - seen)),
-            follows=() if grid.mask.all() else tuple(follows),
             scalings=tuple(evidence.input_scalings(profile)),
             forced=bool(layout.given),
             driven=bool(self.driven.any()),
             # Gradient descent, which hidden states need, chooses no terms.
             closed=seen < len(self.pace),
+        )
+        self._calibrate_space(states, profile)
+
+    def _held_and_conserved(self, profile: Profile) -> tuple[Tensor, list[bool]]:
+        return evidence.held_and_conserved(profile, self.grid)
+
+    def _calibrate_space(self, states: Tensor, profile: Profile) -> None:
+        grid = self.grid
+        centre, follows = evidence.obstacle_fill(grid, states)
+        self.centre.copy_(centre)
+        walls = evidence.find_walls(grid, states, ~self.free)
+        self.markers.copy_(evidence.wall_markers(grid, walls, self.free))
+        self.structure = replace(
+            self.structure,
+            walls=tuple(walls),
+            lengths=tuple(evidence.typical_lengths(grid, states)),
+            follows=() if grid.mask.all() else tuple(follows),
         )
         padded, calculus = self.bind().factors(states, None).padded, self.calculus()[0]
         self.structure = replace(
@@ -128,6 +149,11 @@ class FieldNetwork(Network):
             components=tuple(evidence.solenoidal_components(calculus, padded, self.free)),
             occupied=tuple(evidence.occupied_waves(calculus, states)),
         )
+
+    def library(self) -> list[Term]:
+        """The terms that training chooses among. It opens with those that may have maps."""
+        walls = self.markers.flatten(1).any(1).nonzero()[:, 0].tolist()
+        return library(self.grid.ndim, len(self.pace), walls)
 
     def held(self) -> Tensor:
         return ~(self.free | self.driven).movedim(0, -1)

@@ -53,7 +53,8 @@ def read_files(files: list[Path], options: Options) -> list[Trajectory]:
         ]
     found = trajectories_of(dict(zip(names, runs, strict=True)), options)
     for each in found[1:]:
-        found[0].layout.require_same(each.layout, found[0].name, each.name)
+        first = replace(found[0].layout, own_mesh=len(each) > 1)
+        first.require_same(each.layout, found[0].name, each.name)
     parts = [Part(each, each.name) for each in found]
     return joined(parts, files[0].absolute().parent.name) if len(found) > 1 else found
 

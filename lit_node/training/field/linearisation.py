@@ -61,7 +61,7 @@ def linearise(
 ) -> Equations:
     """For misses (sample, set, snapshot, *space, channel). The first `local` terms may get maps."""
     network = field_of(dynamics)
-    rate, sets = network.bind(), missed.shape[1]
+    sets = missed.shape[1]
     shape = channels, scalings, _ = (
         len(network.pace),
         1 + len(network.structure.scalings),
@@ -76,11 +76,12 @@ def linearise(
     few = (channels, network.grid.size, scalings * local)
     point_gram, point_moments = gram.new_zeros(*few, few[2]), gram.new_zeros(*few, sets)
     cross = missed.new_zeros(*few, scalings * len(terms))
-    # No projection can be taken apart by points, so maps are chosen as if there were none.
-    projection = None if local else rate.projection
 
     for rows in shots.chunks(_COPIES * len(terms)):
         part = shots[rows]
+        rate = part.rate(network)
+        # No projection can be taken apart by points, so maps are chosen as if there were none.
+        projection = None if local else rate.projection
         about = Linearisation(rate, solver, part, starts[rows], missed[rows], terms)
         exact = local or not rate.structure.entries
         for index, (found, misses) in enumerate(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lit_node.data.calculus import Scheme
 from lit_node.model.dynamics import NeuralDynamics
-from lit_node.networks.field.terms import Entry, library, local_terms
+from lit_node.networks.field.terms import Entry, local_terms
 from lit_node.numerics.integrate import Solver
 from lit_node.numerics.quasi_newton import minimise
 from lit_node.training.field.choice import Choice, LinearProblem
@@ -128,8 +128,7 @@ class Round:
                 variants.append((scheme, solver))
                 sets.append(missed)
         network.structure, ndim, channels = structure, network.grid.ndim, len(network.pace)
-        walls = network.markers.flatten(1).any(1).nonzero()[:, 0].tolist()
-        terms, scalings = library(ndim, channels, walls), 1 + len(structure.scalings)
+        terms, scalings = network.library(), 1 + len(structure.scalings)
         # The library opens with the terms that may have maps, and those with the source.
         local = len(local_terms(ndim, channels)) if limits.maps else 0
         if network.centre.numel() * scalings**2 * local * len(terms) > _POINT_ENTRIES:

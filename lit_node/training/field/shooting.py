@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,6 +12,8 @@ import torch
 from torch import Tensor
 
 from lit_node.model.dynamics import NeuralDynamics
+from lit_node.networks.field.mesh.domain import Domain
+from lit_node.networks.field.mesh.network import MeshFieldNetwork
 from lit_node.networks.field.network import FieldNetwork
 from lit_node.networks.field.rate import Rate
 from lit_node.numerics.integrate import Solver
@@ -21,6 +24,8 @@ from lit_node.training.segments import Segments
 _CHUNK_VALUES = {"cpu": 2**16, "cuda": 2**21}
 # Values whose activations may be kept for the backward pass, counted once per call of the network.
 _KEPT_VALUES = 2**24
+# Each mesh is stepped on its own, so one set of segments takes no more meshes than this.
+_MOST_MESHES = 12
 
 
 @dataclass(frozen=True)
@@ -29,20 +34,36 @@ class Shots:
 
     The weights make the sum of squared misses a mean, in units of the typical change between two
     snapshots. A value that is missing or held weighs nothing. `inputs` are those of each interval,
-    as `Solver.advance` takes them.
+    as `Solver.advance` takes them. If the meshes differ, `domains` has each sample's.
     """
 
     states: Tensor
     weights: Tensor
     times: Tensor
     inputs: Tensor | None
+    domains: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.states)
 
-    def __getitem__(self, rows: slice) -> Shots:
+    def __getitem__(self, rows: slice | list[int]) -> Shots:
         inputs = None if self.inputs is None else self.inputs[rows]
-        return Shots(self.states[rows], self.weights[rows], self.times[rows], inputs)
+        domains = None if self.domains is None else self.domains[rows]
+        return Shots(self.states[rows], self.weights[rows], self.times[rows], inputs, domains)
+
+    def rate(self, network: FieldNetwork) -> Rate:
+        """The network, bound to the first sample's mesh."""
+        if self.domains is None:
+            return network.bind()
+        assert isinstance(network, MeshFieldNetwork)
+        return network.bind(self.domains[0])
+
+    def by_mesh(self) -> list[list[int]]:
+        """The samples that share each mesh."""
+        groups = defaultdict(list)
+        for row, domain in enumerate([None] * len(self) if self.domains is None else self.domains):
+            groups[domain].append(row)
+        return list(groups.values())
 
     def first(self, count: int) -> Shots:
         """A smaller set, weighted to stand for the whole."""
@@ -53,11 +74,14 @@ class Shots:
         """The loss of a model that stands still."""
         return float((self.weights * (self.states - self.states[:, :1]).square()).sum())
 
-    def chunks(self, copies: int = 1) -> Iterator[slice]:
+    def chunks(self, copies: int = 1) -> Iterator[slice | list[int]]:
         """This rank's share of the samples, in pieces, for work that holds `copies` of each."""
         values = self.states[0, 0].numel()
         size = min(_CHUNK_VALUES.get(self.states.device.type, 2**16), _KEPT_VALUES // copies)
         size = max(1, size // values)
+        if self.domains is not None:
+            groups = self.by_mesh()
+            return iter(own_rows([g[n : n + size] for g in groups for n in range(0, len(g), size)]))
         size = math.ceil(len(self) / math.ceil(len(self) / size))
         return iter(own_rows([slice(row, row + size) for row in range(0, len(self), size)]))
 
@@ -68,6 +92,7 @@ class ShotSource:
     def __init__(self, segments: Segments, dynamics: NeuralDynamics, solver: Solver) -> None:
         self.segments, self.dynamics = segments, dynamics
         self.longest = int(segments.lengths.max()) - 1
+        self._domains: dict[int, Domain] = {}
         # An input's spline runs through its whole trajectory, however short the segment.
         self._inputs = [
             solver.between(torch.tensor(each.times), inputs[None])[0]
@@ -75,29 +100,41 @@ class ShotSource:
             if (inputs := each.input_tensor()) is not None
         ]
 
+    def _domain(self, number: int) -> Domain:
+        network = field_of(self.dynamics)
+        assert isinstance(network, MeshFieldNetwork)
+        if number not in self._domains:
+            self._domains[number] = network.domain_of(self.segments.trajectories[number])
+        return self._domains[number]
+
     def draw(self, count: int, intervals: int, generator: np.random.Generator) -> Shots:
         """Up to `count` different segments, which are shorter if the trajectories are."""
         intervals, statistics = min(intervals, self.longest), self.dynamics.statistics
-        origins, device = (
-            self.segments.shuffled(intervals + 1, generator)[:count],
-            statistics.mean.device,
-        )
+        origins, device = self.segments.shuffled(intervals + 1, generator), statistics.mean.device
+        if several := self.segments.trajectories[0].layout.own_mesh:
+            origins = origins[
+                np.isin(origins[:, 0], [*dict.fromkeys(origins[:, 0])][:_MOST_MESHES])
+            ]
+        origins = origins[:count]
         batch = self.segments[origins, intervals + 1]
         states, observed = batch.states.to(device), batch.observed.to(device)
         if not observed.all():
             # The best guess of a missing value is the segment's first reading of it.
             first = states.gather(1, observed.byte().argmax(1, keepdim=True))
             states = torch.where(observed, states, first)
-        free = field_of(self.dynamics).free.movedim(0, -1)
-        weights = (
-            observed * value_weights(self.dynamics) / (observed[:, 1:] & free).sum().clamp(min=1)
-        )
+        domains = np.array([self._domain(n) for n in origins[:, 0]]) if several else None
+        if domains is None:
+            shares, filled = value_weights(self.dynamics), statistics.fill(states)
+        else:
+            own = torch.from_numpy(np.stack([each.weights.T for each in domains]))[:, None]
+            shares = own.to(statistics.rate_scale) * channel_weights(self.dynamics)
+            filled = torch.where(states.isnan(), statistics.mean, states)
+        weights = observed * shares / (observed[:, 1:] & (shares > 0)).sum().clamp(min=1)
         inputs = None
         if self._inputs:
             rows = ((self._inputs[n], start + np.arange(intervals)) for n, start in origins)
             inputs = torch.stack([own[at.clip(max=len(own) - 1)] for own, at in rows]).to(device)
-        states = self.dynamics.encode(statistics.fill(states))
-        return Shots(states, weights, batch.times.to(device), inputs)
+        return Shots(self.dynamics.encode(filled), weights, batch.times.to(device), inputs, domains)
 
 
 def field_of(dynamics: NeuralDynamics) -> FieldNetwork:
@@ -156,7 +193,7 @@ def loss_of(
     with torch.set_grad_enabled(bool(variables)):
         for rows in shots.chunks(calls(solver, shots) if variables else 1):
             part = shots[rows]
-            missed = misses(network.bind(), solver, part, starts[rows], substeps)
+            missed = misses(part.rate(network), solver, part, starts[rows], substeps)
             loss = (part.weights * missed.square()).sum(dtype=torch.float64)
             total += loss.detach()
             if not loss.isfinite():
@@ -173,5 +210,6 @@ def all_misses(network: FieldNetwork, solver: Solver, shots: Shots, starts: Tens
     """Of every sample, on every rank."""
     missed, substeps = torch.zeros_like(shots.states), solver.plan(shots.times)
     for rows in shots.chunks():
-        missed[rows] = misses(network.bind(), solver, shots[rows], starts[rows], substeps)
+        part = shots[rows]
+        missed[rows] = misses(part.rate(network), solver, part, starts[rows], substeps)
     return summed([missed])[0]

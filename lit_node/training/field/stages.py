@@ -183,10 +183,12 @@ class FieldTraining(Training):
         fit = Round(self.dynamics, ladder, self.solver, shots, starts, self._floor, free)
         if stage.name == "modes":
             ridge = RIDGES[attempt.rounds]
-            going = fit.reweigh() and fit_modal(self.network, self.solver, fit.shots, ridge)
+            going = self.network.stays_in_place and fit.reweigh()
+            going = going and fit_modal(self.network, self.solver, fit.shots, ridge)
         else:
             # A map's effect is not local once it is projected, so no regression by points finds it.
             suits = stage.name != "maps" or not self.network.structure.components
+            suits &= stage.name != "maps" or bool(len(self.network.maps))
             going = suits and fit.run(self._limits(stage))
         if going:
             self.epoch_losses[:] = [torch.tensor(math.sqrt(loss := fit.loss()))]
@@ -227,7 +229,10 @@ class FieldTraining(Training):
         """Whether the starts are worth fitting. Gaps in them count as noise."""
         missed = all_misses(self.network, self.solver, shots, shots.states[:, 0])
         squares = (shots.weights * missed.square()).transpose(0, 1).flatten(1).sum(1)
-        gaps = bool((shots.weights[:, 0] == 0).movedim(-1, 1)[:, self.network.free].any())
+        unseen = (shots.weights[:, 0] == 0).movedim(-1, 1)
+        gaps = any(
+            unseen[g][:, shots[g].rate(self.network).parts.free].any() for g in shots.by_mesh()
+        )
         return gaps or (len(squares) > 2 and bool(squares[2] < _NOISY * squares[1]))
 
     def _descend(self, position: Position) -> None:

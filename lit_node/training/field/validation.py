@@ -101,7 +101,8 @@ class Validation:
     @torch.no_grad()
     def _stays_bounded(self, solver: Solver) -> bool:
         """Going on from the long segments' ends, with their last inputs."""
-        shots, rate, interval = self._long, self.network.bind(), self.ladder.interval
+        shots, interval = self._long[self._long.by_mesh()[0]], self.ladder.interval
+        rate = shots.rate(self.network)
         state, time = shots.states[:, -1], shots.times[:, -1]
         inputs = None if shots.inputs is None else inputs_within(shots.inputs[:, -1], 1)
         span, work = torch.full_like(time, interval), state.numel() * self.ladder.calls(solver)

@@ -1,0 +1,1 @@
+"""The field network on meshes."""
