@@ -32,10 +32,6 @@ class Profile:
     conditions_mean: Tensor
     conditions_scale: Tensor
 
-    @property
-    def snapshots(self) -> int:
-        return sum(map(len, self.trajectories))
-
     @staticmethod
     def of(trajectories: Sequence[Trajectory], statistics: Statistics | None = None) -> Profile:
         statistics = statistics or Statistics.of(trajectories)

@@ -28,8 +28,6 @@ _OPERATOR_GAIN, _STENCIL_GAIN = 4, 6
 # Shares of the L1 penalty. Stencil corrections only mend discretisation error, so they are cheap.
 # An L that makes short waves grow would blow a rollout up, so that is dear.
 _STENCIL_PENALTY, _GROWTH_PENALTY = 0.1, 40
-# The penalty grows by noise level x min(limit, this / snapshots), as a prior does beside the data.
-_NOISE_PENALTY, _NOISE_PENALTY_LIMIT = 4, 0.1
 
 
 class SpectralNetwork(Network):
@@ -71,7 +69,7 @@ class SpectralNetwork(Network):
         require_at_least(1, filters=filters)
         require_at_least(0, hidden=hidden, sparsity=sparsity)
         self.filters, self.hidden = filters, hidden
-        self.symmetric, self.sparsity, self.noise_regularisation = symmetric, sparsity, 0.0
+        self.symmetric, self.sparsity = symmetric, sparsity
 
     def build(self, layout: Layout) -> None:
         grid, channels = layout.geometry, layout.channels
@@ -167,9 +165,6 @@ class SpectralNetwork(Network):
         return torch.fft.rfftn(fields, dim=self.axes).flatten(2)
 
     def calibrate(self, states: Tensor, profile: Profile) -> None:
-        # Any term can fit the noise of a few snapshots, so it must cost more to switch one on.
-        scarcity = min(_NOISE_PENALTY_LIMIT, _NOISE_PENALTY / profile.snapshots)
-        self.noise_regularisation = profile.noise_level * scarcity
         self.input_mean.copy_(profile.conditions_mean[:-1])
         self.input_scale.copy_(profile.conditions_scale[:-1])
         # ZCA whitening: when channels move together, the dynamics rest on their small differences.
@@ -279,6 +274,6 @@ class SpectralNetwork(Network):
         sizes = torch.cat([term.flatten() for term in terms])
         # The data holds almost none of the shortest waves, so nothing else stops L feeding them.
         growth = (self.operator_weights[own] @ self.operators[:, self.short_waves]).relu().amax(1)
-        return (self.sparsity + self.noise_regularisation) * (
+        return self.sparsity * (
             (sizes.square() + 1e-6).sqrt().sum() + _GROWTH_PENALTY * growth.sum()
         )
