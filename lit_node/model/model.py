@@ -126,7 +126,8 @@ class Model:
     def rollout(self, state: Any, times: Any, inputs: Any = None) -> Any:
         """The states (time, *space, channel) at `times`, starting from `state` at `times[0]`.
 
-        The times may be any distance apart. From a blow-up on, the states are NaN.
+        The times may be any distance apart. From a blow-up on, the states are NaN. If the state or
+        the inputs are tensors that require gradients, the result is differentiable in them.
         """
         values, clock = self.checked(state), to_tensor(times).double()
         require(
@@ -137,7 +138,8 @@ class Model:
         if gaps := int(missing(values.detach().cpu().numpy(), self.layout).sum()):
             message = f"The start lacks {gaps} value(s), for which the training mean stands in."
             warnings.warn(message, stacklevel=2)
-        with torch.set_grad_enabled(values.requires_grad and torch.is_grad_enabled()):
+        varied = values.requires_grad or (known is not None and known.requires_grad)
+        with torch.set_grad_enabled(varied and torch.is_grad_enabled()):
             if quick := self.reduced_path(values, clock, known):
                 states = quick[0].expand(quick[1]).to(values.dtype)
             else:
@@ -148,7 +150,7 @@ class Model:
                         break
         if len(lost := states.reshape(len(clock), -1)[:, 0].isnan().nonzero()):
             warnings.warn(f"The rollout blew up at t = {clock[int(lost[0])]:g}.", stacklevel=2)
-        return like(state, self.masked(states))
+        return like(values if states.requires_grad else state, self.masked(states))
 
     def forecast(self, past: Any, times: Any, inputs: Any = None) -> Forecast:
         """The states at all of `times`, with 90% bands, after the measured states `past`.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
@@ -40,6 +41,9 @@ _ADAPTIVE = ["dopri5", "dopri8", "bosh3", "fehlberg2", "adaptive_heun", "rosenbr
 METHODS = [*TABLEAUS, *_FIXED, *_ADAPTIVE]
 # Fixed steps in one interval. Even the smallest model takes minutes over this many.
 MAX_SUBSTEPS = 10**6
+# A sample's effect on a spline at least halves with each sample further off, so it ends within half
+# of this many.
+_SPLINE_REACH = 96
 
 
 class SolverError(UserError):
@@ -100,6 +104,9 @@ class Solver:
         if not any(self.smooth_inputs):
             return inputs[:, :-1]
         clocks, values = times.cpu().numpy(), inputs.detach().cpu().numpy()
+        if inputs.requires_grad and torch.is_grad_enabled():
+            rows = zip(np.broadcast_to(clocks, inputs.shape[:2]), inputs, strict=True)
+            return torch.stack([_differentiable_pieces(*row, self.smooth_inputs) for row in rows])
         if times.ndim == 1:
             pieces = input_pieces(clocks, values.swapaxes(0, 1), self.smooth_inputs)
             cubics = torch.from_numpy(pieces).permute(2, 0, 1, 3)
@@ -276,6 +283,21 @@ class Solver:
             else:
                 state = self.advance(*arguments, held, adjoint_parameters=adjoint_parameters)
             yield state
+
+
+def _differentiable_pieces(times: np.ndarray, inputs: Tensor, smooth: Sequence[bool]) -> Tensor:
+    """`input_pieces` of inputs (time, input), as the linear map that it is.
+
+    The splines of a few combs give all of its weights, since a comb's teeth are too far apart to
+    act on the same interval.
+    """
+    rows, count = np.arange(len(times)), min(len(times), _SPLINE_REACH)
+    combs = (rows[:, None] % count == np.arange(count)).astype(float)
+    weights = inputs.new_tensor(input_pieces(times, combs, [True] * count)[:, 1:])
+    first = (rows[:-1, None] - count // 2).clip(0, len(times) - count)
+    teeth = torch.from_numpy(first + (np.arange(count) - first) % count)
+    changes = weights @ inputs[teeth] * inputs.new_tensor(smooth)
+    return torch.cat([inputs[:-1, None], changes], 1)
 
 
 def inputs_within(inputs: Tensor | None, fraction: float | Tensor) -> Tensor | None:

@@ -264,5 +264,8 @@ class Rate(Semilinear):
 
 
 def _equal(first: Tensor | None, second: Tensor | None) -> bool:
-    """Only on the CPU, since a GPU would have to wait for the host to find out."""
-    return first is not None and second is not None and first.is_cpu and torch.equal(first, second)
+    """Only on the CPU, since a GPU would have to wait for the host to find out. Inputs with
+    gradients are never equal, or one time's would be given the gradients of the later times."""
+    if first is None or second is None or second.requires_grad:
+        return False
+    return first.is_cpu and torch.equal(first, second)
