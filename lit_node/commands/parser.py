@@ -46,7 +46,8 @@ _DESCRIPTIONS = defaultdict(
     test=f"Score a run on the data that it held out, or on another --data.path. {_OVERRIDES}",
     predict=f"Roll a run's model out from a state, and write the states to a file. {_OVERRIDES}",
     assimilate=f"Compare sensor policies on a run's model. {_OVERRIDES}",
-    explain=f"Draw phase portraits, and find equilibria and broken laws. {_OVERRIDES}",
+    explain=f"Read off the equation, and find equilibria and broken laws. {_OVERRIDES}",
+    export=f"Write one snapshot interval of a run's model as an ONNX file. {_OVERRIDES}",
     launch="Submit `fit` to SLURM. The job's options come first, and then those of `fit`.",
     simulate="Generate the built-in data set that a --config names.",
 )
