@@ -77,22 +77,31 @@ def step(rate: Rate, at: Tensor, state: Tensor, length: Tensor) -> tuple[Tensor,
     return stage + parts[..., -1], parts[..., -1]
 
 
+def attempt(
+    rate: Rate, at: Tensor, state: Tensor, length: Tensor, rtol: float, atol: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The fractions, states and next lengths after one step, which a row may reject."""
+    trial, error = step(rate, at, state, length)
+    with torch.no_grad():
+        allowed = atol + rtol * torch.maximum(state.abs(), trial.abs()).clamp(min=1)
+        ratio = (error / allowed).abs().amax(1).double().nan_to_num(torch.inf)
+    accepted = (ratio <= 1) & (at < 1)
+    state = torch.where(accepted[:, None], trial, state)
+    at = torch.where(accepted, torch.where(length >= 1 - at, 1, at + length), at)
+    length = length * (0.9 * ratio**-0.25).clamp(0.1, 6)
+    return at, state, torch.where(at < 1, torch.minimum(length, 1 - at), _SHORTEST**0.5)
+
+
+# The wrapper lets `export` put a loop of ONNX's own around `attempt`.
+@torch.overrides.wrap_torch_function(lambda rate, state, *limits: (state,))
 def solve(rate: Rate, state: Tensor, rtol: float, atol: float, max_steps: int) -> Tensor | None:
     """From fraction 0 to 1, each row with steps of its own. None if any row cannot get there."""
     at = state.new_zeros(len(state), dtype=torch.float64)
     length = torch.ones_like(at)
     for _ in range(max_steps):
-        trial, error = step(rate, at, state, length)
-        with torch.no_grad():
-            allowed = atol + rtol * torch.maximum(state.abs(), trial.abs()).clamp(min=1)
-            ratio = (error / allowed).abs().amax(1).double().nan_to_num(torch.inf)
-        accepted = (ratio <= 1) & (at < 1)
-        state = torch.where(accepted[:, None], trial, state)
-        at = torch.where(accepted, torch.where(length >= 1 - at, 1, at + length), at)
+        at, state, length = attempt(rate, at, state, length, rtol, atol)
         if bool((at >= 1).all()):
             return state
-        length = length * (0.9 * ratio**-0.25).clamp(0.1, 6)
-        if bool((length[at < 1] < _SHORTEST).any()):
+        if bool(((length < _SHORTEST) & (length < 1 - at)).any()):
             return None
-        length = torch.where(at < 1, torch.minimum(length, 1 - at), _SHORTEST**0.5)
     return None

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,17 +64,16 @@ def by_columns(work: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
     return mapped
 
 
+# The wrapper lets `export` put a matrix in its place.
+@torch.overrides.wrap_torch_function(lambda work, values: (values,))
+def applied_on_host(work: OnArrays, values: Tensor) -> Tensor:
+    found = np.ascontiguousarray(work(values.detach().cpu().numpy()))
+    return torch.from_numpy(found).to(values.device, values.dtype)
+
+
 def on_host(forward: OnArrays, adjoint: OnArrays | None = None) -> LinearMap:
     """From maps of NumPy arrays. Without an adjoint, the map is symmetric."""
-
-    def wrapped(work: OnArrays) -> Callable[[Tensor], Tensor]:
-        def mapped(values: Tensor) -> Tensor:
-            found = np.ascontiguousarray(work(values.detach().cpu().numpy()))
-            return torch.from_numpy(found).to(values.device, values.dtype)
-
-        return mapped
-
-    return LinearMap(wrapped(forward), wrapped(adjoint or forward))
+    return LinearMap(*(partial(applied_on_host, each) for each in (forward, adjoint or forward)))
 
 
 def factorised(matrix: sparse.sparray) -> SuperLU:

@@ -60,6 +60,7 @@ class Naming:
     def _factor(self, factor: Factor) -> tuple[Symbol, float]:
         """Its symbol, and the number that this is multiplied by to give the factor."""
         layout, lengths, axes = self.layout, self.structure.lengths, self.layout.geometry.axis_names
+        lengths = lengths if len(lengths) > 1 else lengths * len(axes)  # a mesh has one for all
         name, size = layout.names[factor.index], 1 / self.scales[factor.index]
         if factor.kind == "potential":
             source, name = name, self.unused("psi" if layout.channels == 1 else f"psi_{name}")

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lit_node.data.mesh import Mesh
 from lit_node.data.profile import Profile
 from lit_node.data.trajectory import Trajectory
 from lit_node.explain.equation import selection
@@ -22,6 +23,8 @@ from lit_node.explain.equation.expansion import Naming, shifted
 from lit_node.explain.equation.formula import Equation, Monomial, Symbol
 from lit_node.model.dynamics import NeuralDynamics
 from lit_node.model.model import Model
+from lit_node.networks.field.mesh.features import counts
+from lit_node.networks.field.mesh.network import MeshFieldNetwork
 from lit_node.networks.field.network import FieldNetwork
 from lit_node.networks.field.terms import Entry, library
 
@@ -59,21 +62,30 @@ class _Student:
         if self.has_own_terms:
             self.dynamics: Any = copy.deepcopy(model.dynamics)
         else:
+            kind = MeshFieldNetwork if isinstance(self.layout.geometry, Mesh) else FieldNetwork
             profile = Profile.of(trajectories[:_MOST])
-            self.dynamics = NeuralDynamics(FieldNetwork(maps=0, width=0), profile.statistics)
+            self.dynamics = NeuralDynamics(kind(maps=0, width=0), profile.statistics)
             self.dynamics.network.build(self.layout)
             self.dynamics.network.calibrate(self.dynamics.encode(samples[0]), profile)
             self.dynamics.double()
         self.network, statistics = self.dynamics.network, self.dynamics.statistics
         self.scales, self.offsets = statistics.scale, (statistics.mean / statistics.scale).tolist()
+        self.network.modal.forcing = self.network.modal.forcing[:0]
+        self.markers = self.network.bind().parts.markers
         self.structure, self.samples = self.network.structure, samples
         weights = dict(zip(self.structure.entries, self.network.weights.tolist(), strict=False))
         maps = zip(self.structure.mapped, self.network.bind().maps, strict=True)
         self.maps = {entry: values + weights.get(entry, 0) for entry, values in maps}
         # Terms that act only beside a wall are its boundary condition, and stay as they are.
-        self.at_walls = {entry: weight for entry, weight in weights.items() if _walls(entry)}
-        walls = [wall for entry in self.at_walls for wall in _walls(entry)]
-        self.inside = (self.network.free & ~self.network.markers[walls].any(0)).movedim(0, -1)
+        self.at_walls = {entry: weight for entry, weight in weights.items() if self._walls(entry)}
+        walls = [wall for entry in self.at_walls for wall in self._walls(entry)]
+        self.inside = (self.network.free & ~self.markers[walls].bool().any(0)).movedim(0, -1)
+
+    def _walls(self, entry: Entry) -> list[int]:
+        """On a mesh, the markers after the walls' are features that make up a coefficient."""
+        geometry = self.layout.geometry
+        count = counts(geometry.ndim)[0] if isinstance(geometry, Mesh) else len(self.markers)
+        return [f.index for f in entry.term.factors if f.kind == "wall" and f.index < count]
 
     def candidates(self) -> list[tuple[Entry, bool]]:
         """Each with whether it stands for the term times its map."""
@@ -81,7 +93,7 @@ class _Student:
         if self.has_own_terms:
             back = [-each for each in self.offsets]
             own = (e._replace(term=t) for e in structure.entries for t in shifted(e.term, back))
-            own = (each for each in own if not _walls(each))
+            own = (each for each in own if not self._walls(each))
             return [*((e, False) for e in dict.fromkeys(own)), *((e, True) for e in self.maps)]
         scalings = range(1 + len(structure.scalings))
         terms = library(self.layout.geometry.ndim, channels, [])
@@ -145,6 +157,9 @@ class _Student:
                 terms = shifted(entry.term, [-x for x in back]) if mapped else {entry.term: 1}
                 size = weight * unit * (self.maps[entry].numpy() if mapped else 1)
                 for term, share in terms.items():
+                    for feature in (each for each in term.factors if each.kind == "wall"):
+                        share = share * self.markers[feature.index].numpy()
+                    term = term._replace(factors=tuple(f for f in term.factors if f.kind != "wall"))
                     for factors, value in naming.monomials(term, entry.scaling, size * share):
                         sums[factors] = sums[factors] + value
         equation = Equation({}, explained, naming.where)
@@ -168,10 +183,6 @@ class _Student:
         return equation
 
 
-def _walls(entry: Entry) -> list[int]:
-    return [each.index for each in entry.term.factors if each.kind == "wall"]
-
-
 def _each(target: Tensor, student: _Student, candidates: Sequence[tuple[Entry, bool]]) -> Any:
     yield target
     yield from (student.rates({each: 1}) for each in candidates)
@@ -189,6 +200,7 @@ def field_equations(
         # A fourth derivative of single precision's round-off can be as large as the rate.
         dynamics: Any = copy.deepcopy(model.dynamics).double()
         model = replace(model, dynamics=dynamics, statistics=dynamics.statistics)
+    trajectories = [t for t in trajectories if t.layout.shape == model.layout.shape]
     samples = _samples(model, trajectories)
     student = _Student(model, trajectories, samples)
     target = model.dynamics.bound_state_rate()(*samples).double().nan_to_num(0, 0, 0)

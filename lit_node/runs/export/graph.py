@@ -166,6 +166,8 @@ class Recorder(TorchDispatchMode):
             limits = slice(*given[1:]).indices(first.shape[given[0]])
             bounds = (self.integers(each) for each in (*limits[:2], given[0], limits[2]))
             return [self.node("Slice", self.name(first), *bounds)]
+        if name == "index_select":
+            return [self.node("Gather", self.name(first), self.name(args[2]), axis=args[1])]
         if name in PICKS and not any(map(self.follows, tree_leaves(args[1:]))):
             places = func(torch.arange(first.numel()).view(first.shape), *args[1:], **kwargs)
             flat = self.shaped(self.name(first), [-1])

@@ -15,7 +15,24 @@ def sparse_product(matrix: Tensor, values: Tensor) -> Tensor:
     steps = torch.arange(int(lengths.max()))
     places = torch.where(steps < lengths, starts + steps, 0)
     weights = matrix.values()[places] * (steps < lengths)
-    return (values[matrix.col_indices()[places]] * weights[..., None]).sum(1)
+    picked = values.index_select(0, matrix.col_indices()[places].flatten())
+    return (picked.view(*places.shape, -1) * weights[..., None]).sum(1)
+
+
+def _index_add(base: Tensor, axis: int, places: Tensor, values: Tensor) -> Tensor:
+    indices = torch.stack([places, torch.arange(len(places))])
+    shape, lines = (base.shape[axis], len(places)), values.movedim(axis, 0)
+    matrix = torch.sparse_coo_tensor(indices, values.new_ones(len(places)), shape, check_invariants=True)
+    sums = sparse_product(matrix.coalesce(), lines.reshape(len(places), -1))
+    return base + sums.view(-1, *lines.shape[1:]).movedim(0, axis)
+
+
+def _scatter_add(base: Tensor, axis: int, places: Tensor, values: Tensor) -> Tensor:
+    """As message passing uses it, with the same places for every feature."""
+    lines = places.movedim(axis, 0).reshape(places.shape[axis], -1)
+    if not (lines == lines[:, :1]).all():
+        return NotImplemented
+    return _index_add(base, axis, lines[:, 0], values)
 
 
 def _inverse(matrix: Tensor, **_: Any) -> tuple[Tensor, Tensor, Tensor]:
@@ -93,6 +110,7 @@ LOWERED: dict[str, Callable[..., Any]] = {
     "diag_embed": lambda x: x[..., None] * torch.eye(x.shape[-1]).to(x),
     "dot": lambda a, b: (a * b).sum(),
     "expm1": lambda x: x.exp() - 1,
+    "index_add": _index_add,
     "linalg_lu_factor_ex": _inverse,
     "linalg_lu_solve": lambda inverse, pivots, right: inverse @ right,
     "masked_fill": lambda x, mask, value: torch.where(mask, value, x),
@@ -104,6 +122,7 @@ LOWERED: dict[str, Callable[..., Any]] = {
     "relu": lambda x: _clamp(x, 0),
     "rsqrt": lambda x: x**-0.5,
     "rsub": lambda a, b: -a + b,
+    "scatter_add": _scatter_add,
     "select": lambda x, axis, at: x.narrow(axis, at, 1).squeeze(axis),
     "silu": lambda x: x * x.sigmoid(),
     "split": _split,

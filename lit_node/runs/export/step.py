@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from lit_node import __version__
 from lit_node.model.model import Model
-from lit_node.numerics import rosenbrock
+from lit_node.numerics import rosenbrock, sparse
 from lit_node.runs.export.complex_parts import ComplexParts
 from lit_node.runs.export.graph import Recorder, Unsupported, element_type, needed
 from lit_node.support.errors import require
@@ -24,6 +24,8 @@ _OPSET, _IR_VERSION = 18, 8
 _DEFAULTS = {"hidden": np.nan, "input_changes": 0}
 # Protocol buffers hold less than 2 GiB.
 MOST_BYTES = 2**31 - 2**27
+# The dense inverse for this many unknowns takes 400 MB.
+_MOST_SOLVED = 10_000
 
 
 def _described(name: str, like: Tensor, shape: Any = None) -> onnx.ValueInfoProto:
@@ -37,11 +39,35 @@ class _Solves(TorchFunctionMode):
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
         self.recorder = recorder
+        self._matrices: dict[Any, tuple[Tensor, ...]] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is rosenbrock.solve:
             return self._adaptive(*args)
+        if func is sparse.applied_on_host:
+            return self._dense(*args)
         return func(*args, **(kwargs or {}))
+
+    def _dense(self, work: sparse.OnArrays, values: Tensor) -> Tensor:
+        """ONNX has no sparse solve, so the map along the points is stored as a matrix."""
+        if not self.recorder.follows(values):
+            return sparse.applied_on_host(work, values)
+        axis = int(np.argmax(values.shape))
+        lines = values.movedim(axis, -1)
+        size, others = lines.shape[-1], lines.shape[:-1]
+        require(
+            size <= _MOST_SOLVED,
+            f"This model solves for {size:,} values at once, and an ONNX file has room for "
+            f"{_MOST_SOLVED:,}. Train on a coarser mesh, or run it from Python.",
+        )
+        if (work, values.shape) not in self._matrices:
+            units = np.eye(size, dtype=np.float32).reshape(size, *[1] * len(others), size)
+            units = np.moveaxis(np.broadcast_to(units, (size, *lines.shape)), -1, 1 + axis)
+            found = np.moveaxis(work(units), 1 + axis, -1).reshape(size, -1, size)
+            self._matrices[work, values.shape] = torch.tensor(found, dtype=values.dtype).unbind(1)
+        pairs = zip(lines.reshape(-1, size), self._matrices[work, values.shape], strict=True)
+        solved = torch.cat([line[None] @ matrix for line, matrix in pairs])
+        return solved.view(lines.shape).movedim(-1, axis)
 
     def _adaptive(self, rate: Any, state: Tensor, rtol: float, atol: float, most: int) -> Tensor:
         recorder, at = self.recorder, torch.zeros(1, dtype=torch.float64)
@@ -62,9 +88,15 @@ class _Solves(TorchFunctionMode):
         return torch.where(ends[0][:, None] >= 1, ends[1], torch.nan)
 
 
+def _shown(model: Model) -> int:
+    """The latent channels that a state gives back. Beyond a sensor's limits, it gives none."""
+    coordinates = getattr(getattr(model.dynamics, "network", None), "coordinates", None)
+    return 0 if coordinates and coordinates.limits.isfinite().any() else model.layout.channels
+
+
 def _stepper(model: Model) -> Callable[[dict[str, Tensor]], dict[str, Tensor]]:
     dynamics, solver, field = model.dynamics, model.solver, model.dynamics.bind()
-    interval, channels = model.statistics.interval[None], model.layout.channels
+    interval, channels = model.statistics.interval[None], _shown(model)
 
     def step(given: dict[str, Tensor]) -> dict[str, Tensor]:
         inputs = given["inputs"].double() if "inputs" in given else None
@@ -88,7 +120,7 @@ def _arguments(model: Model, state: Tensor, inputs: Tensor | None) -> dict[str, 
         given["inputs"] = inputs[None].float()
         if any(model.solver.smooth_inputs):
             given["input_changes"] = torch.zeros(1, 3, len(inputs))
-    if hidden := getattr(model.dynamics, "hidden", 0):
+    if hidden := model.layout.channels + getattr(model.dynamics, "hidden", 0) - _shown(model):
         given["hidden"] = torch.zeros(1, *state.shape[:-1], hidden)
     return given
 
