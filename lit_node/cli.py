@@ -17,6 +17,7 @@ COMMANDS = {
     "predict": "Roll a run's model out:  predict --run_dir DIR [--horizon T] [--output FILE]",
     "inspect": "Say how a data file is understood:  inspect FILE [reader options]",
     "assimilate": "Compare sensor policies:  assimilate --run_dir DIR [--config SWEEP.yaml]",
+    "place": "Recommend where to fix sensors:  place --run_dir DIR [--count N] [--region BOUNDS]",
     "explain": "Phase portraits, equilibria and broken laws:  explain --run_dir DIR",
     "compare": "Runs side by side:  compare DIR...",
     "launch": "Submit to SLURM:  launch --config NAME.yaml --nodes N --gpus G [--dry_run]",

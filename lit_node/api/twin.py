@@ -135,11 +135,12 @@ class Twin:
         if wild.any():
             message = f"Left out as far from all other readings: {readings.where(wild).describe()}."
             warnings.warn(message, stacklevel=2)
-        early = readings.times < (-np.inf if estimator.start is None else estimator.start)
+        since = -np.inf if estimator.start is None else estimator.start
+        early = readings.times < since
         if early.any():
             warnings.warn(
                 f"{early.sum()} readings were left out, since the twin has moved on to "
-                f"t = {layout.clock.show(estimator.start)} and they are from before that.",
+                f"t = {layout.clock.show(since)} and they are from before that.",
                 stacklevel=2,
             )
         if len(sound := readings.where(~wild & ~early)):

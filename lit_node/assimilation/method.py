@@ -135,7 +135,7 @@ class Method:
         names = ["policy", "spreading", "budget", "interval", "noise", "missing"]
         names += ["moving"] * policy.moves + ["seed"] * bool(self.noise or self.missing)
         for part in policy, SPREADINGS[self.spreading]:
-            names += _setting_names(part)
+            names += self.settings_of(part)
             names += _setting_names(BackgroundVariance) * part.uses_background
             names += ["seed"] * part.is_random(**self.settings_of(part))
         return {name: getattr(self, name) for name in names}

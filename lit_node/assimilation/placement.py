@@ -98,20 +98,18 @@ def _least_variance(factor: Tensor, candidates: Tensor, count: int) -> Tensor:
     is over the whole domain, so sensors in a region are placed to say most about the rest too.
     """
     rows, gram, chosen = factor[candidates], factor.T @ factor, list[int]()
-    weighted = rows @ gram
+    variances, reaches = rows.square().sum(1) + NOISE**2, (rows @ gram * rows).sum(1)
+    core = torch.eye(len(gram)).to(gram)
     for _ in range(count):
-        variances = rows.square().sum(1) + NOISE**2
         # Single precision makes equal gains tie in any unit.
-        gains = ((weighted * rows).sum(1) / variances).float()
+        gains = (reaches / variances).float()
         gains[chosen] = -torch.inf
         chosen.append(best := int(gains.argmax()))
-        # Potter's square-root update, L <- L (I - c v v'), applied to L and to L L' L.
-        along, total = rows[best].clone(), variances[best]
-        shrink = 1 / (total + NOISE * total.sqrt())
-        update = torch.eye(len(along)).to(along) - shrink * torch.outer(along, along)
-        weighted = weighted - torch.outer(rows @ along, along @ gram) / total
-        weighted = weighted - shrink * torch.outer(weighted @ along, along)
-        rows, gram = rows - shrink * torch.outer(rows @ along, along), update @ gram @ update
+        # P = L core L' loses p p', where p = L direction is its column at the sensor, normalised.
+        direction = core @ rows[best] / variances[best].sqrt()
+        column, spread = rows @ direction, gram @ direction
+        reaches = reaches - 2 * column * (rows @ (core @ spread)) + column**2 * (direction @ spread)
+        variances, core = variances - column**2, core - torch.outer(direction, direction)
     return torch.tensor(chosen, device=factor.device)
 
 

@@ -10,6 +10,8 @@ from lightning.pytorch.loggers import WandbLogger
 
 from lit_node.assimilation.method import Method
 from lit_node.assimilation.nudging import fixed_sensors
+from lit_node.assimilation.placement import sensor_rows
+from lit_node.commands.place import SENSORS
 from lit_node.commands.trained import TrainedRun, logging_to
 from lit_node.data.trajectory import Case
 from lit_node.evaluation.sweep import Sweep, expand, grouped
@@ -21,7 +23,6 @@ from lit_node.support.receipts import adopt, require_replaceable
 from lit_node.support.terminal import NORM_LABELS, percent_spread, print_table, say, track
 
 # Users keep their own sensor tables under the same name, so sensors.csv needs a receipt.
-_PURPOSE = "recommended sensors"
 _DEFAULT_AXES: dict[str, list[Any]] = {
     "policy": ["deim", "deim_kde", "random", "uniform", "top_rhs", "adaptive"],
     "gain": [0.3, 1.0, 3.0],
@@ -58,12 +59,12 @@ def assimilate(options: list[str]) -> None:
     outcomes = list(track(results, "Rollouts", len(cases) * len(methods)))
     rows, groups = [each.row() for each in outcomes], grouped(outcomes)
     if (folder.path / "assimilation.csv").exists():  # release 0.2.0 wrote no receipts
-        adopt(folder.path / "sensors.csv", _PURPOSE)
-    require_replaceable(folder.path / "sensors.csv", _PURPOSE)
+        adopt(folder.path / "sensors.csv", SENSORS)
+    require_replaceable(folder.path / "sensors.csv", SENSORS)
     run.begin("assimilate")
     write_table(folder.path / "assimilation.csv", rows)
     write_table(
-        folder.path / "sensors.csv", _recommended(run, cases[0], methods[-1].budget), _PURPOSE
+        folder.path / "sensors.csv", _recommended(run, cases[0], methods[-1].budget), SENSORS
     )
     with logging_to(folder, run.app) as loggers:
         files = {name: folder.figure(f"assimilation_{name}") for name in groups}
@@ -98,14 +99,7 @@ def _recommended(run: TrainedRun, case: Case, budget: int | None) -> list[dict[s
     method = Method(budget=budget, moving=False)
     inputs = trajectory.input_tensor()
     start, times = torch.from_numpy(trajectory.states[0]), torch.tensor(trajectory.times)
-    layout, rows = model.layout, []
-    for sensor in fixed_sensors(model, [method], start, times, inputs)[0].tolist():
-        point, channel = divmod(sensor, layout.channels)
-        place = dict(
-            zip(layout.geometry.axis_names, layout.geometry.points[point].tolist(), strict=True)
-        )
-        rows.append({**place, "variable": layout.names[channel], "index": sensor})
-    return rows
+    return sensor_rows(model.layout, fixed_sensors(model, [method], start, times, inputs)[0])
 
 
 def _defaults(

@@ -17,6 +17,7 @@ from lit_node.callbacks import Checkpoints, Fallback, Report, StopOnSignal
 from lit_node.commands.arguments import Arguments
 from lit_node.commands.defaults import with_default_config
 from lit_node.commands.parser import App
+from lit_node.commands.place import try_fixed_sensors
 from lit_node.commands.trained import logging_to
 from lit_node.data.layout import Layout
 from lit_node.data.splits import describe_splits
@@ -142,6 +143,11 @@ def _train_and_test(app: App, folder: RunFolder) -> None:
             if isinstance(logger, WandbLogger) and app.config["wandb"]["artifacts"]:
                 log_checkpoint(logger, folder.best)
     if is_leader():
+        # A fresh copy, since what the test has cached in inference mode allows no gradient.
+        model = checkpoints.restore(best, [app.model.network_class]).to(
+            trainer.strategy.root_device
+        )
+        try_fixed_sensors(folder, model, data.scored_cases, data.norm)
         _finish(app, trainer, folder)
 
 

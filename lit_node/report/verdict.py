@@ -66,12 +66,11 @@ def verdict(summary: Mapping[str, Any]) -> dict[str, str]:
     """An answer to each of the four questions that a colleague asks first."""
     cases = unseen(summary["test"])
     name = worst_case(cases)
-    unit = (summary.get("time_unit") or DIMENSIONLESS).split(" since ")[0]
     return {
         "How accurate": accuracy(summary),
-        "Trustworthy until": _trust(cases, "time units" if unit == DIMENSIONLESS else unit),
+        "Trustworthy until": _trust(cases, _unit(summary)),
         "Where it fails": _failure(name, cases[name]),
-        "What sensors buy": _sensors(name, cases[name]),
+        "What sensors buy": _sensors(name, cases[name], summary),
     }
 
 
@@ -136,10 +135,45 @@ def _failure(name: str, result: Mapping[str, Any]) -> str:
     return text
 
 
-def _sensors(name: str, result: Mapping[str, Any]) -> str:
+def _sensors(name: str, result: Mapping[str, Any], summary: Mapping[str, Any]) -> str:
     errors = {k: error_of(result, k) for k in methods_of(result) if k in get_args(PolicyName)}
     if not errors:
-        return "No corrected rollout was run. `assimilate` compares sensor policies."
-    count = f"{result['sensors']} moving" if "sensors" in result else "Moving"
-    after = ", and ".join(f"{percent(error)} with {each}" for each, error in errors.items())
-    return f"{count} sensors take {name} from {percent(error_of(result))} to {after}."
+        return "No corrected rollout was run. `place` and `assimilate` show what sensors gain."
+    parts = [fixed_sensors_sentence(name, result["twin"], summary)] if "twin" in result else []
+    free = error_of(result)
+    parts.append(
+        f"From the true start and with no sensors, {name} "
+        + ("blows up." if free == math.inf else f"is {percent(free)} off.")
+    )
+    count = result.get("sensors", "the")
+    sensors = f"{count} sensor{'s' * (count != 1)} that can move at every correction"
+    if kept := [f"{percent(e)} with {policy}" for policy, e in errors.items() if e < math.inf]:
+        parts.append(f"In the paper's setting, with {sensors}, it is {' and '.join(kept)}.")
+    if lost := [policy for policy, error in errors.items() if error == math.inf]:
+        still = "still " * (free == math.inf)
+        how = " or ".join(lost) if kept else f"{sensors}, placed by {' or '.join(lost)}"
+        parts.append(f"With {how}, it {still}blows up.")
+    return " ".join(parts)
+
+
+def fixed_sensors_sentence(name: str, twin: Mapping[str, Any], summary: Mapping[str, Any]) -> str:
+    """What the twin made of a case, from `twin_trial`."""
+    count, during, after = twin["sensors"], twin["while_read"], twin["after"]
+    sensors, span = (
+        f"{count} fixed sensor{'s' * (count > 1)}",
+        f"{twin['read_for']:.3g} {_unit(summary)}",
+    )
+    text = f"With {sensors}, {twin['noise']:.0%} noise and no known start"
+    if during is None or during == math.inf:
+        return f"{text}, the twin cannot follow {name}."
+    text += f", the twin follows {name} to {percent(during)} over {span} of readings"
+    if after is not None and after < math.inf:
+        text += f", and forecasts as long again to {percent(after)}"
+    if twin["alarm"] is None:
+        return f"{text}."
+    return f"{text}. The readings contradict the model{', and repair it' * twin['repaired']}."
+
+
+def _unit(summary: Mapping[str, Any]) -> str:
+    unit = (summary.get("time_unit") or DIMENSIONLESS).split(" since ")[0]
+    return "time units" if unit == DIMENSIONLESS else unit

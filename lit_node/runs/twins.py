@@ -79,7 +79,7 @@ def load(path: Path, forced: Model | None, classes: Collection[type]) -> Estimat
         f"{path} holds no twin. Use a file from Twin.save.",
     )
     require_known_format(content[f"{KEY}_twin"], path, _FORMAT)
-    forcing = forced and forced.forcing
+    forcing = forced.forcing if forced else None
     require(
         forcing or not content["forced"],
         "This twin follows forcing fields. Give Twin.load a model.driven_by(trajectory) too.",

@@ -64,6 +64,7 @@ class Estimator:
         guess: A first guess of the state, if there is one.
         start: When the open window starts. By default, at the first reading.
         repairs: Whether readings that contradict the model may change its weights.
+        polishes: Whether a large state's fit ends with a descent that a Jacobian preconditions.
         assumed: The noise levels to go by while the readings are too few to give them.
         closed: The estimates of the windows that no reading can change any more.
         alarm: The time from which the readings contradict the trained model.
@@ -81,6 +82,7 @@ class Estimator:
     guess: Tensor | None = None
     start: float | None = None
     repairs: bool = True
+    polishes: bool = True
     assumed: np.ndarray | None = None
     closed: list[Stretch] = field(default_factory=list)
     alarm: float | None = None
@@ -272,7 +274,10 @@ class Estimator:
             window = self.window(stage)
             controls = window.solve(controls, _STAGE_ITERATIONS, self._earlier)
             changed = self._estimate_noise(window, controls)
-            window, last = self.window(stage), stage == end and not window.has_full_jacobian
+            window, last = (
+                self.window(stage),
+                stage == end and self.polishes and not window.has_full_jacobian,
+            )
             outgrown = not self._earlier or len(window.readings) > _RETRY * len(
                 self._earlier.misses
             )
@@ -333,13 +338,19 @@ class Estimator:
             self._local = window.linearised(self.controls)
         return self._local
 
+    @property
+    def estimate(self) -> Tensor:
+        """The likeliest vector at the open window's start."""
+        assert self.controls is not None
+        return (self.prior or self.climate).at(self.controls[None])[0]
+
     def posterior(self, end: float = math.inf) -> Gaussian:
         """Laplace's approximation at the open window's start."""
         assert self.controls is not None
         window = self.window(end)
         local = self._linearised(window)
         factor = window.prior.factor[:, : local.jacobian.shape[1]] @ local.root()
-        return Gaussian(window.prior.at(self.controls[None])[0], factor)
+        return Gaussian(self.estimate, factor)
 
     def stretch(self, end: float = math.inf) -> Stretch:
         """The open window's estimate."""
@@ -359,7 +370,9 @@ class Estimator:
     def _unexplained(self, window: Window, since: float) -> float:
         """The RMS miss that noise does not account for, in training deviations."""
         assert self.controls is not None
-        squares = 2 * robust_cost(window.misses(self.controls)[window.readings.times >= since])
+        squares = 2 * robust_cost(
+            window.misses(self.controls)[np.searchsorted(window.readings.times, since).item() :]
+        )
         excess = float(squares.mean().nan_to_num(1e12)) - 1 - 2 * math.sqrt(2 / len(squares))
         return min(1.0, math.sqrt(max(0, excess)) * float((window.deviations / self._scale).mean()))
 

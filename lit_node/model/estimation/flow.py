@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lit_node.model.estimation.system import System
 from lit_node.numerics.inputs import resample
-from lit_node.numerics.integrate import Solver, SolverError
+from lit_node.numerics.integrate import TABLEAUS, Solver, SolverError
 from lit_node.support.errors import require
 
 # Solver steps in one rollout. A small model takes about an hour for as many.
@@ -25,6 +25,8 @@ _TRIAL_STEPS = 4
 _STEP_TOLERANCE = 2e-3
 # In the model's own steps.
 _LONGEST_STEP = 100
+# The work of an adaptive solver over one interval is reckoned as this many right-hand sides.
+_ADAPTIVE_CALLS = 40
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Flow:
     model: System
     solver: Solver
     inputs: Inputs | None = None
+    # It is told each interval's right-hand sides and states, and may raise to stop the work.
+    spend: Callable[[int, int], None] | None = None
 
     @cached_property
     def example(self) -> Tensor:
@@ -101,7 +105,7 @@ class Flow:
                 self.inputs.values[max(first - 1, 0) : last],
             )
             if not any(self.solver.smooth_inputs):
-                changed = np.diff(values, axis=0, prepend=values[:1]).any(1)
+                changed = np.abs(np.diff(values, axis=0, prepend=values[:1])).sum(1) > 0
                 own = own[changed[len(changed) - len(own) :]]
         if self.model.forcing:
             own = np.union1d(own, self.model.forcing.source.times)
@@ -129,13 +133,16 @@ class Flow:
         slack = 0 if any(solver.smooth_inputs) else 1e-6 * np.diff(knots, append=knots[-1])
         known = self.known_inputs(knots + slack)
         pieces = None if known is None else solver.between(clock, known[None])
-        field = self.model.dynamics.bind()
+        field, tableau = self.model.dynamics.bind(), TABLEAUS.get(solver.method, TABLEAUS["rk4"])
+        stages = _ADAPTIVE_CALLS if solver.is_adaptive else len(tableau.weights)
         recompute = torch.is_grad_enabled() and sum(counts) * size > _STORED_VALUES
 
         def step(vectors: Tensor, index: int) -> Tensor:
             latents, count = self.latents(vectors), len(vectors)
             for knot in range(rows[index], rows[index + 1]):
                 inputs, part = None, slice(knot, knot + 1)
+                if self.spend:
+                    self.spend(stages * counts[knot], count)
                 if pieces is not None:
                     inputs = pieces[:, part].expand(count, *[-1] * (pieces.ndim - 1)).clone()
                     levels = inputs if inputs.ndim == 3 else inputs[:, :, 0]

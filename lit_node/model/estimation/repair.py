@@ -88,7 +88,8 @@ def repaired(
         point = kept.descend(point, _ITERATIONS_FOR_ALL, root, fitted, paces)
 
     old, new = (
-        robust_cost(each[held]) for each in (before.nan_to_num(1e6), window.misses(point[:count]))
+        robust_cost(each[torch.from_numpy(held)])
+        for each in (before.nan_to_num(1e6), window.misses(point[:count]))
     )
     # Misses above the stated noise level would otherwise inflate the ratio.
     if not (old - new).sum() > _LOG_ODDS * (2 * new.mean()).clamp(min=1):

@@ -111,7 +111,12 @@ def error_model_of(model: System) -> ErrorModel:
     return model.error_model or ErrorModel(model.calibration.growth if model.calibration else 0.0)
 
 
+def work_per_state(model: System) -> float:
+    """The work of one right-hand side, in values of the smallest network's."""
+    weights = sum(each.numel() for each in model.dynamics.parameters())
+    return model.layout.dof * (1 + weights / _DOUBLING_WEIGHTS)
+
+
 def affordable(model: System, values: int, least: int, most: int) -> int:
     """How many states to roll out, for the work that a small network spends on `values` values."""
-    weights = sum(each.numel() for each in model.dynamics.parameters())
-    return int(np.clip(values / model.layout.dof / (1 + weights / _DOUBLING_WEIGHTS), least, most))
+    return int(np.clip(values / work_per_state(model), least, most))

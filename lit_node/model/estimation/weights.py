@@ -50,7 +50,7 @@ class Weights:
             largest = max(_LARGEST_SCALE, float(parameter.detach().square().mean().sqrt()))
             wanted = share * own.rsqrt()
             scales.append(wanted.clamp(max=largest) * (_DORMANT * wanted < largest))
-        origin, scale, information = map(_flat, (parameters, scales, fisher))
+        origin, scale, information = _flat(parameters), _flat(scales), _flat(fisher)
         return Weights(parameters, origin, scale, scale * information.sqrt())
 
     def along(self, basis: Tensor | None) -> Weights:
@@ -87,7 +87,7 @@ class Weights:
         return torch.stack(columns, 1)
 
 
-def _flat(tensors: list[Tensor]) -> Tensor:
+def _flat(tensors: list[Any]) -> Tensor:
     return torch.cat([each.detach().flatten().double() for each in tensors])
 
 
