@@ -70,6 +70,7 @@ class _Student:
             self.dynamics.double()
         self.network, statistics = self.dynamics.network, self.dynamics.statistics
         self.scales, self.offsets = statistics.scale, (statistics.mean / statistics.scale).tolist()
+        self.physics = self.network._modules.pop("known", None)
         self.network.modal.forcing = self.network.modal.forcing[:0]
         self.markers = self.network.bind().parts.markers
         self.structure, self.samples = self.network.structure, samples
@@ -92,7 +93,8 @@ class _Student:
         structure, channels = self.structure, self.layout.channels
         if self.has_own_terms:
             back = [-each for each in self.offsets]
-            own = (e._replace(term=t) for e in structure.entries for t in shifted(e.term, back))
+            entries = (*structure.entries, *(self.physics.likeness if self.physics else ()))
+            own = (e._replace(term=t) for e in entries for t in shifted(e.term, back))
             own = (each for each in own if not self._walls(each))
             return [*((e, False) for e in dict.fromkeys(own)), *((e, True) for e in self.maps)]
         scalings = range(1 + len(structure.scalings))
