@@ -12,6 +12,7 @@ _INDEPENDENT = 1e-9
 # column may gain.
 _EXTRA_COLUMNS, _LESSER_GAIN = 2, 0.05
 _PASSES = 2
+_DROPPED_SHARE = 0.2
 
 
 class Selection(NamedTuple):
@@ -69,3 +70,18 @@ def select(
             chosen.pop(int(worth.argmin()))
     inverse, along, residual = solved()
     return Selection(chosen, along @ inverse / sizes[chosen], residual)
+
+
+def eliminate(gram: np.ndarray, moments: np.ndarray, prices: np.ndarray, count: int) -> list[int]:
+    """Backward elimination from all the columns down to `count`, several at a time.
+
+    It finds columns that matter only together, as large terms that cancel do.
+    """
+    sizes, kept = np.sqrt(np.diag(gram)), np.arange(len(gram))
+    gram, moments = gram / np.outer(sizes, sizes) + _INDEPENDENT * np.eye(len(gram)), moments / sizes
+    while len(kept) > count:
+        inverse = np.linalg.inv(gram[np.ix_(kept, kept)])
+        worth = np.square(inverse @ moments[kept]) / np.diag(inverse) / (prices[kept] + 1e-300)
+        dropped = min(len(kept) - count, max(1, int(_DROPPED_SHARE * len(kept))))
+        kept = np.delete(kept, np.argsort(worth)[:dropped])
+    return kept.tolist()

@@ -41,7 +41,7 @@ class Closure(nn.Module):
         self.features = [Factor(k, c, o) for k, o in kinds for c in range(channels)]  # type: ignore[arg-type]
         count = len(self.features) + inputs
         self.fluxes = nn.ModuleList(_perceptron(2 * count, width, 2 * channels) for _ in slopes)
-        self.source = _perceptron(count, width, channels)
+        self.source = _perceptron(count, (width + 1) // 2, channels)
         # Of the rate that is left to explain, so that one learning rate suits any problem.
         self.register_buffer("size", torch.ones(()))
 

@@ -4,7 +4,7 @@ Maps are random effects and weights fixed effects, as in a linear mixed model. E
 turn, with the other fitted.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from lit_node.networks.field.terms import Entry
-from lit_node.numerics.sparse_regression import Selection, select
+from lit_node.numerics.sparse_regression import Selection, eliminate, select
 from lit_node.training.field import maps
 from lit_node.training.field.linearisation import Equations
 
@@ -23,6 +23,7 @@ WORTH_A_TERM, _PER_COMPLEXITY = 0.01, 0.05
 # The prior on the coefficients. A term this many times the data's change costs as much as the
 # present misses do, so large terms may cancel each other only in a model that fits closely.
 _LARGEST_TERM = 30
+_FAR_BETTER = 0.1
 _BARRED = 1e12
 _ALTERNATIONS = 3
 # The per-point sums are in single precision, which leaves this much of a column's square unsure.
@@ -53,8 +54,7 @@ class LinearProblem:
     def __post_init__(self) -> None:
         own, self.numbers = self.equations, {entry: n for n, entry in enumerate(self.columns)}
         self.channels = self.columns[-1].channel + 1
-        self.shrinkage = self.present.residual / self.change / _LARGEST_TERM**2
-        self.prior = self.shrinkage * own.sizes
+        self._expect(self.present.residual)
         complexity = np.array([e.term.complexity + bool(e.scaling) for e in self.columns])
         self.prices = WORTH_A_TERM / self.channels * (1 + _PER_COMPLEXITY * complexity)
         # From here on the target is the misses plus what the present model explains.
@@ -74,6 +74,28 @@ class LinearProblem:
             explained = explained + crossed.flatten()
             self.point_gram = maps.ridged(points.gram, self.shrinkage)
         self.moments = own.moments + explained[:, None]
+
+    def _expect(self, residual: float) -> None:
+        """Set the prior, for a model that will leave this much unexplained."""
+        self.shrinkage = residual / self.change / _LARGEST_TERM**2
+        self.prior = self.shrinkage * self.equations.sizes
+
+    def solve_boldly(self, choices: list[Choice], most_terms: int) -> list[Choice]:
+        """Choices of up to `most_terms` with no prior to speak of, if they fit far better.
+
+        Channels that move together need many large terms that cancel, and neither a small budget
+        nor a prior that is scaled by the present misses lets those in.
+        """
+        kept = self.shrinkage, self.prior
+        self._expect(_FAR_BETTER**2 * choices[0].residual)
+        gram = (self.equations.gram + self.prior.diag()).cpu().numpy()
+        moments, count = self.moments[:, 0].cpu().numpy(), 2 * most_terms * self.channels
+        start = [self.columns[n] for n in eliminate(gram, moments, self.prices, count)]
+        found = self._select([], start, most_terms, len(choices))
+        if min(each.residual for each in found) < _FAR_BETTER * min(c.residual for c in choices):
+            return [self._choice(each, [], n) for n, each in enumerate(found)]
+        self.shrinkage, self.prior = kept
+        return choices
 
     def bar(self, unwanted: Callable[[Entry], bool]) -> None:
         self.prices[[unwanted(entry) for entry in self.columns]] = _BARRED
@@ -117,7 +139,7 @@ class LinearProblem:
         return dict(zip(entries, selection.weights.tolist(), strict=True))
 
     def _select(
-        self, mapped: list[Entry], start: dict[Entry, float], most: int, sets: int
+        self, mapped: list[Entry], start: Iterable[Entry], most: int, sets: int
     ) -> list[Selection]:
         """The terms, once the maps have taken what they can (Frisch and Waugh, 1933)."""
         gram, moments, totals = self.equations.gram + self.prior.diag(), self.moments, self.totals

@@ -17,6 +17,7 @@ E = lambda k, d: float(os.environ.get(k, d))
 
 # Work is counted in points per perceptron and call. A call costs this much whatever its size.
 _CALL_OVERHEAD = 8000
+_TERM_WORK = 500
 # Of one training step. A dearer one is taken only now and then, so an epoch's time stays bounded.
 _STEP_WORK = E("WORK", 2e5)
 # The segments grow to this many intervals, so that the closure learns to damp its own errors.
@@ -53,7 +54,7 @@ class ClosureDescent:
         calls = solver.stages * solver.substeps(float(self.dynamics.statistics.interval))
         points = network.grid.size * (1 + network.grid.ndim)
         count = max(1, round(E("B", 1) * _CALL_OVERHEAD / points))
-        work = calls * intervals * (count * points + _CALL_OVERHEAD)
+        work = calls * intervals * (count * points + _CALL_OVERHEAD + _TERM_WORK * len(network.structure.entries))
         self.credit += _STEP_WORK
         losses = []
         while self.credit >= work:

@@ -77,6 +77,8 @@ class Round:
         if limits.cautious:
             problem.bar(lambda entry: not entry.is_mild and entry not in problem.present.weights)
         choices = problem.solve(limits.terms, limits.maps, len(self.network.maps))
+        if problem.present.weights and not limits.maps:
+            choices = problem.solve_boldly(choices, self.network.most_terms)
         present = self.network.structure.scheme
         prices = [
             self.ladder.priced(each.residual, solver)

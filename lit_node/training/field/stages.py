@@ -55,6 +55,8 @@ _MORE_TERMS = 3
 _NO_GUIDE = 0.3
 # Of the data's change over a validation segment. Below it, nothing is left to learn.
 _EXACT = 3e-4
+# A closure that has gained nothing after this share of its training is given up.
+_TRIAL = 0.25
 # A loss within this factor of round-off cannot be lowered.
 _NEAR_FLOOR = 4
 # The squared miss after two intervals, over that after one, is 1 for noise in the data and 4 for
@@ -80,6 +82,7 @@ class _Progress:
     ended_in: int = -1
     cautious: bool = False
     closure_from: int | None = None
+    closure_helps: bool | None = None
 
 
 class FieldTraining(Training):
@@ -119,7 +122,8 @@ class FieldTraining(Training):
 
     @property
     def finished(self) -> bool:
-        no_more = self.progress.stage == len(STAGES) and not self.network.closure
+        useless = not self.network.closure or self.progress.closure_helps is False
+        no_more = self.progress.stage == len(STAGES) and useless
         return not self.attempt.rounds and (self.best.error < _EXACT or no_more)
 
     def findings(self) -> list[str]:
@@ -242,6 +246,11 @@ class FieldTraining(Training):
             self.descent.switch_on(self.best.miss)
         planned = position.epochs * position.batches - progress.closure_from
         share = min(1, (done - progress.closure_from) / planned) if planned > 0 else 0.5
+        if share >= _TRIAL and progress.closure_helps is None:
+            progress.closure_helps = self.validation.miss(self.solver) < GAIN * self.best.miss
+            if not progress.closure_helps:
+                self._back_to_best()
+                return
         loss = self.descent.step(self.solver, share, self.generator(len(STAGES), done))
         if loss is not None:
             self.epoch_losses.append(torch.tensor(loss))

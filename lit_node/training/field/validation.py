@@ -18,6 +18,7 @@ from lit_node.training.segments import Segments
 
 # A model is better if it takes an error below this share of the best so far.
 GAIN = 0.95
+_WORTH_A_PART = 1.3
 # Short enough that chaos has not yet erased all skill.
 _LONG_INTERVALS = 32
 # In all the starts of the long segments, and of the short ones.
@@ -38,6 +39,7 @@ class Best:
     """
 
     error: float = math.inf
+    priced: float = math.inf
     miss: float = math.inf
     size: int = 0
     fewest_calls: int = 0
@@ -66,17 +68,20 @@ class Validation:
         self._long = source.draw(count, _LONG_INTERVALS, generator)
         self._short = source.draw(max(_FEWEST, _SHORT_VALUES // values), 1, generator)
 
+    def miss(self, solver: Solver) -> float:
+        return self._error(self._short, solver)
+
     def judge(self, solver: Solver, best: Best) -> tuple[Solver, float, float]:
         """Note the present model in `best` if it is better, or as good with fewer terms.
 
         It returns the solver, whose step it shortens if only that is stable, and both errors.
         """
         size, error = len(self.network.structure.entries), WORST
-        enough = best.error / GAIN if size < best.size else best.error * GAIN
+        allowed = best.priced / GAIN if size < best.size else best.priced * GAIN
         # One interval may not show that the step is too long.
         for each in [solver, *self.ladder.near(solver, 1, 3)]:
             found = self._error(self._long, each)
-            if found < enough and not self._stays_bounded(each):
+            if self._priced(found, each) < allowed and not self._stays_bounded(each):
                 found = WORST
             if found < error / 2 or each is solver:
                 chosen, error = each, found
@@ -84,11 +89,17 @@ class Validation:
                 break
         if chosen is not solver and error < 1:
             solver, best.fewest_calls = chosen, self.ladder.calls(chosen)
-        miss = self._error(self._short, solver)
-        if error < enough and chosen is solver:
+        miss = self.miss(solver)
+        if (priced := self._priced(error, solver)) < allowed and chosen is solver:
+            best.priced = priced
             best.error, best.miss, best.size = error, miss, size
             best.weights, best.solver = copy.deepcopy(self.network.state_dict()), asdict(solver)
         return solver, error, miss
+
+    def _priced(self, error: float, solver: Solver) -> float:
+        """Raised for the solver's work, and for each part that has a value at every point."""
+        parts = bool(self.network.structure.mapped) + bool(len(self.network.modal.forcing))
+        return math.sqrt(self.ladder.priced(error**2, solver)) * _WORTH_A_PART**parts
 
     def _error(self, shots: Shots, solver: Solver) -> float:
         def sizes(misses: Tensor) -> Tensor:
