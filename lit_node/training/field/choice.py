@@ -81,12 +81,11 @@ class LinearProblem:
         self.prior = self.shrinkage * self.equations.sizes
 
     def solve_boldly(self, choices: list[Choice], most_terms: int) -> list[Choice]:
-        """Choices of up to `most_terms` with no prior to speak of, if they fit far better.
+        """Choices of up to `most_terms` with no prior to speak of, or none unless far better.
 
         Channels that move together need many large terms that cancel, and neither a small budget
-        nor a prior that is scaled by the present misses lets those in.
+        nor a prior that is scaled by the present misses lets those in. It changes the prior.
         """
-        kept = self.shrinkage, self.prior
         self._expect(_FAR_BETTER**2 * choices[0].residual)
         gram = (self.equations.gram + self.prior.diag()).cpu().numpy()
         moments, count = self.moments[:, 0].cpu().numpy(), 2 * most_terms * self.channels
@@ -94,8 +93,7 @@ class LinearProblem:
         found = self._select([], start, most_terms, len(choices))
         if min(each.residual for each in found) < _FAR_BETTER * min(c.residual for c in choices):
             return [self._choice(each, [], n) for n, each in enumerate(found)]
-        self.shrinkage, self.prior = kept
-        return choices
+        return []
 
     def bar(self, unwanted: Callable[[Entry], bool]) -> None:
         self.prices[[unwanted(entry) for entry in self.columns]] = _BARRED

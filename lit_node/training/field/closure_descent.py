@@ -54,7 +54,11 @@ class ClosureDescent:
         calls = solver.stages * solver.substeps(float(self.dynamics.statistics.interval))
         points = network.grid.size * (1 + network.grid.ndim)
         count = max(1, round(E("B", 1) * _CALL_OVERHEAD / points))
-        work = calls * intervals * (count * points + _CALL_OVERHEAD + _TERM_WORK * len(network.structure.entries))
+        work = (
+            calls
+            * intervals
+            * (count * points + _CALL_OVERHEAD + _TERM_WORK * len(network.structure.entries))
+        )
         self.credit += _STEP_WORK
         losses = []
         while self.credit >= work:

@@ -58,6 +58,7 @@ def linearise(
     missed: Tensor,
     terms: Sequence[Term],
     local: int,
+    collocated: bool,
 ) -> Equations:
     """For misses (sample, set, snapshot, *space, channel). The first `local` terms may get maps."""
     network = field_of(dynamics)
@@ -83,7 +84,7 @@ def linearise(
         # No projection can be taken apart by points, so maps are chosen as if there were none.
         projection = None if local else rate.projection
         about = Linearisation(rate, solver, part, starts[rows], missed[rows], terms)
-        exact = local or not rate.structure.entries
+        exact = collocated or local or not rate.structure.entries
         for index, (found, misses) in enumerate(
             about.collocated() if exact else about.propagated()
         ):

@@ -1,6 +1,8 @@
 """One round of fitting the terms: linearise, choose a few, and fit those through the solver."""
 
+import copy
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,6 +28,7 @@ _LINEARISED_VALUES, _FEWEST_SAMPLES = 2**16, 3
 _POINT_ENTRIES = 2**26
 # The linear problem's answer is taken whole unless its loss is this many times too large.
 _TOO_LARGE = 4
+_SHARES = (1, 0.5, 0.1)
 _ITERATIONS, _TOLERANCE = 20, 0.03
 
 
@@ -33,7 +36,8 @@ _ITERATIONS, _TOLERANCE = 20, 0.03
 class Limits:
     """What a round may do. `terms` and `maps` are the most for each channel.
 
-    A `cautious` round adds no term that could make the step stiff.
+    A `cautious` round adds no term that could make the step stiff. A `collocated` one linearises
+    the equation error, as one with maps always does.
     """
 
     terms: int
@@ -41,6 +45,7 @@ class Limits:
     needs_maps: bool
     keeps_scheme: bool
     cautious: bool
+    collocated: bool
 
 
 @dataclass
@@ -77,8 +82,24 @@ class Round:
         if limits.cautious:
             problem.bar(lambda entry: not entry.is_mild and entry not in problem.present.weights)
         choices = problem.solve(limits.terms, limits.maps, len(self.network.maps))
+        moved = False
         if problem.present.weights and not limits.maps:
-            choices = problem.solve_boldly(choices, self.network.most_terms)
+            bold = copy.copy(problem)
+            if daring := bold.solve_boldly(choices, self.network.most_terms):
+                moved = self._move(problem.present, *self._cheapest(daring, variants), (1,))
+                problem = bold if moved else problem
+        if not moved:
+            choice, scheme, solver = self._cheapest(choices, variants)
+            if limits.needs_maps and not choice.maps:
+                return False
+            moved = self._move(problem.present, choice, scheme, solver, _SHARES)
+        if moved or not limits.needs_maps:
+            self._refine(problem)
+        return moved or not limits.needs_maps
+
+    def _cheapest(
+        self, choices: list[Choice], variants: list[tuple[Scheme, Solver]]
+    ) -> tuple[Choice, Scheme, Solver]:
         present = self.network.structure.scheme
         prices = [
             self.ladder.priced(each.residual, solver)
@@ -86,12 +107,7 @@ class Round:
             for each, (scheme, solver) in zip(choices, variants, strict=True)
         ]
         best = int(np.argmin(prices))
-        if limits.needs_maps and not choices[best].maps:
-            return False
-        if not self._move(problem.present, choices[best], *variants[best]) and limits.needs_maps:
-            return False
-        self._refine(problem)
-        return True
+        return choices[best], *variants[best]
 
     def reweigh(self) -> bool:
         """Weigh each segment down by its own miss, so that a few violent ones cannot decide alone.
@@ -136,7 +152,9 @@ class Round:
         if network.centre.numel() * scalings**2 * local * len(terms) > _POINT_ENTRIES:
             local = 1
         missed = torch.stack(sets, 1)
-        equations = linearise(self.dynamics, self.solver, shots, starts, missed, terms, local)
+        equations = linearise(
+            self.dynamics, self.solver, shots, starts, missed, terms, local, limits.collocated
+        )
         if not equations.gram.isfinite().all():
             return None
         columns = [
@@ -160,7 +178,9 @@ class Round:
         for values, entry in zip(network.maps.data.zero_(), mapped, strict=False):
             values.view(-1).add_(sum(share * each.maps.get(entry, 0) for share, each in parts))
 
-    def _move(self, old: Choice, new: Choice, scheme: Scheme, solver: Solver) -> bool:
+    def _move(
+        self, old: Choice, new: Choice, scheme: Scheme, solver: Solver, shares: Sequence[float]
+    ) -> bool:
         """Take the linear problem's answer, or as much of the way there as does no harm, if any."""
         network, before = self.network, (self.network.structure.scheme, self.solver)
         network.structure = replace(network.structure, scheme=scheme)
@@ -175,7 +195,7 @@ class Round:
                 self.solver, loss = shorter, lower
             elif math.isfinite(loss):
                 break
-        for share in (0.5, 0.1, 0):
+        for share in (*shares[1:], 0):
             if loss < _TOO_LARGE * old.residual:
                 return True
             fits = len(old.weights | new.weights) <= len(network.weights)

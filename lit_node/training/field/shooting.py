@@ -24,6 +24,9 @@ from lit_node.training.segments import Segments
 _CHUNK_VALUES = {"cpu": 2**16, "cuda": 2**21}
 # Values whose activations may be kept for the backward pass, counted once per call of the network.
 _KEPT_VALUES = 2**24
+# Fewer segments than the first number are picked from the second number of random ones.
+_FEW, _CANDIDATES = 16, 128
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 # Each mesh is stepped on its own, so one set of segments takes no more meshes than this.
 _MOST_MESHES = 12
 
@@ -107,15 +110,32 @@ class ShotSource:
             self._domains[number] = network.domain_of(self.segments.trajectories[number])
         return self._domains[number]
 
+    def draw_varied(self, count: int, intervals: int, generator: np.random.Generator) -> Shots:
+        """A few random segments may all be quiet ones, so these span the range of the changes."""
+        if count >= _FEW:
+            return self.draw(count, intervals, generator)
+        intervals = min(intervals, self.longest)
+        origins, scale = (
+            self.segments.shuffled(intervals + 1, generator)[:_CANDIDATES],
+            self.dynamics.statistics.scale,
+        )
+        changes = []
+        for which, start in origins:
+            pair = self.segments.trajectories[which].states[start : start + 2]
+            changes.append(np.nansum(np.square((pair[-1] - pair[0]) / scale.cpu().numpy())))
+        # The ranks crowd towards the largest changes, and any first few of them are spread out.
+        shares = (np.arange(count) * _GOLDEN_RATIO % 1) ** 2
+        ranks = (shares * len(origins)).astype(int)
+        return self._cut(origins[np.argsort(changes)[::-1][ranks]], intervals)
+
     def draw(self, count: int, intervals: int, generator: np.random.Generator) -> Shots:
         """Up to `count` different segments, which are shorter if the trajectories are."""
-        intervals, statistics = min(intervals, self.longest), self.dynamics.statistics
-        origins, device = self.segments.shuffled(intervals + 1, generator), statistics.mean.device
-        if several := self.segments.trajectories[0].layout.own_mesh:
-            origins = origins[
-                np.isin(origins[:, 0], [*dict.fromkeys(origins[:, 0])][:_MOST_MESHES])
-            ]
-        origins = origins[:count]
+        intervals = min(intervals, self.longest)
+        return self._cut(self.segments.shuffled(intervals + 1, generator)[:count], intervals)
+
+    def _cut(self, origins: np.ndarray, intervals: int) -> Shots:
+        statistics = self.dynamics.statistics
+        device = statistics.mean.device
         batch = self.segments[origins, intervals + 1]
         states, observed = batch.states.to(device), batch.observed.to(device)
         if not observed.all():

@@ -39,9 +39,9 @@ class Stage:
 
 
 STAGES = (
-    Stage("terms", 1, 10, 2, 2**20, 4),
+    Stage("terms", 1, 10, 2, 2**20, 6),
     # Terms that make up for one scheme's errors can hide that the other scheme fits better.
-    Stage("other scheme", 1, 4, 1, 2**20, 4),
+    Stage("other scheme", 1, 6, 1, 2**20, 6),
     # A map needs many samples at each point, however large the grid.
     Stage("maps", 1, 8, 2, 2**21, 24),
     Stage("segments", 8, 4, 1, 2**21, 2),
@@ -71,6 +71,7 @@ class _Attempt:
     rounds: int = 0
     idle: int = 0
     least: float = math.inf
+    collocated: bool = False
     starts: Tensor | None = None
 
 
@@ -149,7 +150,7 @@ class FieldTraining(Training):
         count = stage.work // (self.network.centre.numel() * intervals * calls)
         starts = self.attempt.starts
         count = max(stage.fewest_samples, count) if starts is None else len(starts)
-        return self.source.draw(count, intervals, self.generator(self.progress.stage))
+        return self.source.draw_varied(count, intervals, self.generator(self.progress.stage))
 
     def _begin(self, stage: Stage, shots: Shots) -> None:
         network, structure = self.network, self.network.structure
@@ -172,7 +173,8 @@ class FieldTraining(Training):
             terms=min(terms, network.most_terms),
             maps=network.most_maps if stage.name == "maps" or structure.mapped else 0,
             needs_maps=stage.name == "maps",
-            keeps_scheme=stage.name == "other scheme",
+            keeps_scheme=stage.name == "other scheme" and self.attempt.rounds < 2,
+            collocated=self.attempt.collocated and stage.intervals == 1,
             cautious=self.progress.cautious,
         )
 
@@ -210,6 +212,8 @@ class FieldTraining(Training):
         """Judge the round's model. True if another round is worth trying."""
         attempt, before = self.attempt, self.best.error
         self.solver, error, miss = self.validation.judge(solver, self.best)
+        # Each linearisation is poor for some problems, so a slow round hands over to the other.
+        attempt.collocated ^= miss > attempt.least / 2 and not self.network.structure.components
         closer, attempt.least = miss < GAIN * attempt.least, min(miss, attempt.least)
         if error > 1 and closer and self.best.miss < _NO_GUIDE and not self.progress.cautious:
             self._back_to_best()
