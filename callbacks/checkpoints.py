@@ -76,7 +76,7 @@ class Checkpoints(Checkpoint):
         if not (trainer.is_global_zero and file.exists()):
             return
         checkpoint, data = read_checkpoint(file), pl_module.data
-        model = restore(checkpoint, [pl_module.network_class]).to(trainer.strategy.root_device)
+        model = restore(checkpoint, pl_module.classes).to(trainer.strategy.root_device)
         known = calibrate(model, data.segments.trajectories, data.val_cases, data.norm)
         checkpoint[KEY]["error_model"] = asdict(known)
         AtomicCheckpointIO().save_checkpoint(checkpoint, file)

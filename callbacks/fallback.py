@@ -40,8 +40,9 @@ class Fallback(Callback):
 
     def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
         folder, data, kind = run_folder(trainer), pl_module.data, pl_module.network_class
-        # Whoever brings a network class wants that network.
+        # Whoever brings a network class, or physics, wants that model.
         own = checkpoints.class_path(kind).startswith("lit_node.networks.")
+        own = own and not pl_module.network.physics
         wanted = self.baselines.fallback and own and trainer.is_global_zero
         # Training data that stands in for validation would favour whatever memorises it.
         held_out = all(case.split == "val" for case in data.val_cases)

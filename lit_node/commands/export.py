@@ -52,7 +52,9 @@ def export(options: list[str]) -> None:
     model = run.model.to("cpu")
     starts = _starts(run)
     inputs = starts[0].input_tensor()
-    exported = to_onnx(model, torch.tensor(starts[0].states[0]), inputs if inputs is None else inputs[0])
+    exported = to_onnx(
+        model, torch.tensor(starts[0].states[0]), inputs if inputs is None else inputs[0]
+    )
     with replacing(target, _PURPOSE) as draft:
         draft.write_bytes(exported.SerializeToString())
         found = compare(model, draft, starts, _STEPS)

@@ -17,6 +17,7 @@ from lit_node.callbacks import Checkpoints, Fallback, Report, StopOnSignal
 from lit_node.commands.arguments import Arguments
 from lit_node.commands.defaults import with_default_config
 from lit_node.commands.parser import App
+from lit_node.commands.physics import report_physics
 from lit_node.commands.place import try_fixed_sensors
 from lit_node.commands.trained import logging_to
 from lit_node.data.layout import Layout
@@ -80,7 +81,7 @@ def fit(options: list[str]) -> None:
     app.config_init["nudging"].check(app.model.model)
     if source and not resuming:
         network = checkpoints.find_network(source)
-        app.model.start_from(checkpoints.load(network, [app.model.network_class]))
+        app.model.start_from(checkpoints.load(network, app.model.classes))
     folder = folder or RunFolder.new(next(iter(arguments.config_names), _stem(source)))
     with folder.locked() if is_leader() else nullcontext():
         try:
@@ -133,7 +134,7 @@ def _train_and_test(app: App, folder: RunFolder) -> None:
         if is_leader():
             _tell_findings(app, folder)
         best = checkpoints.read_checkpoint(folder.best)
-        app.model.adopt(checkpoints.restore(best, [app.model.network_class]), with_its_solver=True)
+        app.model.adopt(checkpoints.restore(best, app.model.classes), with_its_solver=True)
         if is_leader():
             folder.begin("test", {"checkpoint": folder.best.name, **data.origin()})
             kept = "reduced model and the network" if folder.network.exists() else "best checkpoint"
@@ -144,9 +145,9 @@ def _train_and_test(app: App, folder: RunFolder) -> None:
                 log_checkpoint(logger, folder.best)
     if is_leader():
         # A fresh copy, since what the test has cached in inference mode allows no gradient.
-        model = checkpoints.restore(best, [app.model.network_class]).to(
-            trainer.strategy.root_device
-        )
+        model = checkpoints.restore(best, app.model.classes).to(trainer.strategy.root_device)
+        if app.model.network.physics:
+            report_physics(folder, model, data.splits.train)
         try_fixed_sensors(folder, model, data.scored_cases, data.norm)
         _finish(app, trainer, folder)
 

@@ -19,7 +19,7 @@ def test(options: list[str]) -> None:
         trainer.test(app.model, datamodule=data, verbose=False)
     if trainer.is_global_zero:
         # A fresh copy, since what the test has cached in inference mode allows no gradient.
-        model = restore(run.checkpoint, [app.model.network_class]).to(trainer.strategy.root_device)
+        model = restore(run.checkpoint, app.model.classes).to(trainer.strategy.root_device)
         model.solver = app.model.model.solver
         try_fixed_sensors(run.folder, model, data.scored_cases, data.norm)
         say(f"Report: {refresh_report(run.folder)}")

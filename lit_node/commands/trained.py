@@ -64,7 +64,7 @@ class TrainedRun:
     def model(self) -> Model:
         """The trained model, with the solver and on the device that the options ask for."""
         module = self.app.model
-        model = checkpoints.restore(self.checkpoint, [module.network_class])
+        model = checkpoints.restore(self.checkpoint, module.classes)
         trained: Any = model.dynamics.network
         require(
             type(trained) is type(module.network)

@@ -11,7 +11,7 @@ from lit_node.data.trajectory import Case, Trajectory
 from lit_node.model.dynamics import NeuralDynamics
 from lit_node.model.history import start_of, with_history
 from lit_node.model.model import Model
-from lit_node.model.table import dynamics_for
+from lit_node.model.physics import dynamics_for
 
 
 @torch.no_grad()

@@ -73,4 +73,6 @@ def parts_of(model: Model, trajectories: Sequence[Trajectory]) -> Parts:
                 squares.append(torch.cat([first, second]).square().cpu().numpy())
                 times.append(part.times[row + at.index])
     found = np.stack(squares, 1)[..., : len(physics.names)]
-    return Parts(physics.names, found.mean(1) if is_field else found, np.array(times), physics.estimates())
+    return Parts(
+        physics.names, found.mean(1) if is_field else found, np.array(times), physics.estimates()
+    )

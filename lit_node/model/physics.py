@@ -75,7 +75,9 @@ class KnownTableDynamics(TableDynamics):
             physics.put(before)
             return rates.cpu().numpy()
 
-        return KnownTerms.of(network.terms, known, ((physics.values - guesses) / sizes).cpu().numpy())
+        return KnownTerms.of(
+            network.terms, known, ((physics.values - guesses) / sizes).cpu().numpy()
+        )
 
     def describe(self, layout: Layout) -> Iterator[str]:
         model, *others = super().describe(layout)

@@ -12,6 +12,7 @@ from lit_node.model.dynamics import NeuralDynamics
 from lit_node.networks.base import Network, Reduced
 from lit_node.networks.table import TableNetwork
 from lit_node.numerics.integrate import VectorField
+from lit_node.numerics.terms import Terms
 
 
 class TableDynamics(NeuralDynamics):
@@ -72,6 +73,11 @@ class TableDynamics(NeuralDynamics):
         first, end = measured.shape[-1], len(self.statistics.mean)
         return measured if first == end else torch.cat([measured, latent[..., first:end]], -1)
 
+    @property
+    def terms(self) -> Terms:
+        """The same rate in NumPy."""
+        return self.network.terms
+
     def bind(self) -> VectorField:
         return self.network.bind()
 
@@ -86,7 +92,7 @@ class TableDynamics(NeuralDynamics):
         network = self.network
         series = network.series(states, times, inputs)
         found = (each.cpu().numpy() for each in (network.misfit, network.drift, network.start))
-        return torch.tensor(Tracker(network.terms, smooth, *found).states(series))
+        return torch.tensor(Tracker(self.terms, smooth, *found).states(series))
 
     @property
     def noise(self) -> np.ndarray:
@@ -114,8 +120,3 @@ class TableDynamics(NeuralDynamics):
             else:
                 levels.append(f"{name} {level:.2g} {layout.units.get(name, '')}".strip())
         yield f"Noise found: {', '.join(levels)}."
-
-
-def dynamics_for(network: Network, statistics: Statistics, hidden: int = 0) -> NeuralDynamics:
-    kind = TableDynamics if isinstance(network, TableNetwork) else NeuralDynamics
-    return kind(network, statistics, hidden)

@@ -9,6 +9,7 @@ from torch import Generator, Tensor, nn
 from lit_node.data.layout import Layout
 from lit_node.data.profile import Profile
 from lit_node.data.trajectory import Trajectory
+from lit_node.networks.physics import Physics
 from lit_node.numerics.integrate import VectorField
 
 # Gives the standardised states of the batch, and their rates.
@@ -47,6 +48,11 @@ class Network(nn.Module):
         names = list(inspect.signature(cls.__init__).parameters)[1:]
         network.__dict__["settings"] = dict(zip(names, args, strict=False)) | kwargs
         return network
+
+    @property
+    def physics(self) -> Physics | None:
+        """The user's own terms, if `model.physics.attach` has added any."""
+        return self._modules.get("known")  # type: ignore[return-value]
 
     def size_for(self, profile: Profile) -> None:
         """Before `build`, choose what the settings leave to the data, and note it in `settings`."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_node.data.layout import Layout
+from lit_node.data.profile import Profile
 from lit_node.support.errors import UserError, require
 
 # Each parameter costs a rollout or a column in every step of the fit.
@@ -86,6 +87,12 @@ class Physics(nn.Module):
             f"The physics has {len(self.guesses)} numbers to fit, and the limit is {most}. Give "
             "some requires_grad=False, or train it as --model.network.",
         )
+
+    def calibrate(self, states: Tensor, profile: Profile) -> None:
+        self.mean.copy_(profile.statistics.mean)
+        self.scale.copy_(profile.statistics.scale)
+        if carrier := self._modules.get("carrier"):
+            carrier.calibrate(states, profile)  # type: ignore[operator]
 
     @property
     def _parameters_fitted(self) -> list[Tensor]:

@@ -33,7 +33,9 @@ def refresh_report(folder: RunFolder) -> Path:
         answers = {"Which model": kept_sentence(kept)} | answers
     settings = flattened(read_yaml(folder.config)) if folder.config.exists() else {}
     rows = [[name, str(value)] for name, value in settings.items() if value is not None]
+    physics = summary.get("physics", {}).get("sentences", [])
     sections += [
+        Section("Your physics", physics, images=_figures(folder, "physics")),
         _credited(_findings(folder), summary, "explain"),
         _credited(_sweep(folder), summary, "assimilate"),
         Section("Where to fix sensors", images=_figures(folder, "placement")),

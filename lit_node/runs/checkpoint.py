@@ -16,7 +16,7 @@ from lit_node.data.statistics import Statistics
 from lit_node.model.dynamics import NeuralDynamics
 from lit_node.model.estimation.system import Calibration, ErrorModel
 from lit_node.model.model import Model
-from lit_node.model.table import dynamics_for
+from lit_node.model.physics import attach, dynamics_for
 from lit_node.networks import Network
 from lit_node.networks.foreign import Foreign
 from lit_node.numerics.integrate import Solver
@@ -52,7 +52,7 @@ def describe(model: Model) -> dict[str, Any]:
         "hidden_states": model.dynamics.hidden,
         "layout": model.layout.to_dict(),
         "solver": asdict(model.solver),
-    }
+    } | ({"physics": class_path(type(network.physics.module))} if network.physics else {})
 
 
 def find_checkpoint(path: str | Path) -> Path:
@@ -104,6 +104,18 @@ def seen_by(checkpoint: dict[str, Any]) -> list[Seen]:
     return [Seen.from_dict(each) for each in checkpoint.get(f"{KEY}_seen", [])]
 
 
+def _physics(checkpoint: dict[str, Any], classes: Collection[type]) -> torch.nn.Module:
+    wanted = checkpoint[KEY]["physics"]
+    kind = next((each for each in classes if class_path(each) == wanted), None)
+    if kind is None:
+        raise UserError(
+            f"This checkpoint needs the physics {wanted!r}. If you trust it, name it again: "
+            "--model.physics CLASS_PATH, or load(path, classes=[TheClass])."
+        )
+    named = stored_config(checkpoint).get("model", {}).get("physics") or {}
+    return kind(**named.get("init_args", {}))
+
+
 def restore(checkpoint: dict[str, Any], classes: Collection[type] = ()) -> Model:
     stored = checkpoint[KEY]
     known = [*classes, *(getattr(networks, name) for name in networks.__all__)]
@@ -124,6 +136,8 @@ def restore(checkpoint: dict[str, Any], classes: Collection[type] = ()) -> Model
         network = kind(**settings)
         network = network if isinstance(network, Network) else Foreign(network)
         network.build(layout.with_hidden(hidden))
+        if "physics" in stored:
+            attach(_physics(checkpoint, classes), network, layout)
     dynamics = dynamics_for(network, Statistics(layout), hidden)
     modes, weights = PodModes(layout), checkpoint["state_dict"]
     parts = torch.nn.ModuleDict({"dynamics": dynamics, "modes": modes})
@@ -151,7 +165,7 @@ def load(path: str | Path, classes: Collection[type] = ()) -> Model:
 
     Args:
         path: The run folder or checkpoint.
-        classes: Network classes of your own that the checkpoint may use.
+        classes: Network and physics classes of your own that the checkpoint may use.
     """
     model = restore(read_checkpoint(path), classes)
     model.dynamics.requires_grad_(False)

@@ -22,6 +22,7 @@ _TORCH_AND_LIGHTNING = {
 # The parser imports whatever these options name, in any spelling.
 _CLASS_OPTIONS = {
     "network",
+    "physics",
     "simulator",
     "callbacks",
     "logger",

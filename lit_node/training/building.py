@@ -6,7 +6,7 @@ from lit_node.data.layout import Layout
 from lit_node.data.modes import PodModes
 from lit_node.data.profile import Profile
 from lit_node.model.model import Model
-from lit_node.model.table import dynamics_for
+from lit_node.model.physics import attach, dynamics_for
 from lit_node.networks import FieldNetwork, MlpNetwork, Network, TableNetwork
 from lit_node.networks.table import MAX_COLUMNS
 from lit_node.numerics.integrate import Solver
@@ -15,6 +15,8 @@ from lit_node.support.terminal import say
 from lit_node.training.descent import GradientDescent
 from lit_node.training.field.stages import FieldTraining
 from lit_node.training.method import Training
+from lit_node.training.physics.fields import PhysicsTraining
+from lit_node.training.physics.tables import PhysicsIdentification
 from lit_node.training.segments import Segments
 from lit_node.training.tables.identification import Identification
 
@@ -25,7 +27,9 @@ _CALIBRATION_STATES = 400
 def training_for(network: Network, hidden: int) -> type[Training]:
     """The default networks have better ways to train than gradient descent."""
     if isinstance(network, TableNetwork):
-        return Identification
+        return PhysicsIdentification if network.physics else Identification
+    if isinstance(network, FieldNetwork) and network.physics:
+        return PhysicsTraining
     # Terms cannot be chosen by regression on channels that were never measured.
     return FieldTraining if isinstance(network, FieldNetwork) and not hidden else GradientDescent
 
@@ -39,7 +43,11 @@ def network_for_table(network: Network, layout: Layout) -> Network:
 
 
 def new_model(
-    network: Network, segments: Segments, hidden: int, scaling: bool
+    network: Network,
+    segments: Segments,
+    hidden: int,
+    scaling: bool,
+    physics: torch.nn.Module | None = None,
 ) -> tuple[Model, Profile]:
     """Build the network and calibrate it. The model takes one step per snapshot interval."""
     train, layout = segments.trajectories, segments.trajectories[0].layout
@@ -57,6 +65,7 @@ def new_model(
     modes = PodModes.of(train, statistics)
     network.size_for(profile)
     network.build(layout.with_hidden(hidden))
+    known = None if physics is None else attach(physics, network, layout)
     dynamics = dynamics_for(network, statistics, hidden)
     if not scaling:
         statistics.drop_scaling()
@@ -65,6 +74,8 @@ def new_model(
         # A table's network finds its own coordinates as it is calibrated.
         own = isinstance(network, TableNetwork)
         network.calibrate(sample if own else dynamics.encode(sample), profile)
+        if known:
+            known.calibrate(dynamics.encode(sample) if not own else sample, profile)
     if (held := network.held()) is not None:
         # So that no correction moves such a value either.
         statistics.evolving &= ~dynamics.visible(held)

@@ -38,6 +38,7 @@ class Settings:
     compiled: bool | None
     # Whether `solver` was auto, which leaves the method to training.
     chooses_solver: bool = False
+    physics_only: bool = False
 
     def check(self, solver: Solver) -> None:
         require_at_least(1, substeps=self.substeps, rollout_length=self.rollout_length)

@@ -12,7 +12,7 @@ from lit_node.evaluation.evaluation import Evaluation
 from lit_node.evaluation.scores import mean_scores
 from lit_node.model.dynamics import NeuralDynamics
 from lit_node.model.model import Model
-from lit_node.networks import Network, SpectralNetwork, TableNetwork
+from lit_node.networks import FieldNetwork, Network, SpectralNetwork, TableNetwork
 from lit_node.networks.foreign import Foreign
 from lit_node.numerics.integrate import Solver
 from lit_node.runs import checkpoint as checkpoints
@@ -61,6 +61,9 @@ class NeuralODE(lightning.LightningModule):
             and is 0 for other networks, whose hidden states are 0 at each trajectory's start.
         compiled: Compile the training step with torch.compile. null compiles the paper's networks,
             on a GPU and under mixed precision.
+        physics: Your own terms of the rate, as a torch module in the data's units. They are added
+            to the network's, and the default networks fit their parameters. See docs/physics.md.
+        physics_only: Fit the physics alone, and leave the default network with no terms.
     """
 
     def __init__(
@@ -86,6 +89,8 @@ class NeuralODE(lightning.LightningModule):
         replay_pull: float = 0.05,
         hidden_states: int | None = None,
         compiled: bool | None = None,
+        physics: nn.Module | None = None,
+        physics_only: bool = False,
     ) -> None:
         super().__init__()
         require_at_least(0, hidden_states=hidden_states)
@@ -107,9 +112,20 @@ class NeuralODE(lightning.LightningModule):
             replay_pull,
             compiled,
             chooses_solver=solver == "auto",
+            physics_only=physics_only,
         )
         self.settings.check(self._asked_solver)
         network = SpectralNetwork() if network is None else network
+        require(
+            physics is None or not hidden_states,
+            "With physics, list the hidden states in the module's `hidden`, and drop hidden_states.",
+        )
+        require(
+            not physics_only
+            or (physics is not None and isinstance(network, TableNetwork | FieldNetwork)),
+            "physics_only needs --model.physics, and the default network for the data.",
+        )
+        self._physics = (physics,)
         # Held in a tuple until `dynamics` owns it, so that its weights have one name.
         self._unbuilt = (network if isinstance(network, Network) else Foreign(network),)
         self.scaling, self.hidden_states, self.seed = scaling, hidden_states, torch.initial_seed()
@@ -124,6 +140,11 @@ class NeuralODE(lightning.LightningModule):
     @property
     def network_class(self) -> type:
         return type(self.network.module if isinstance(self.network, Foreign) else self.network)
+
+    @property
+    def classes(self) -> list[type]:
+        """Those that the user has named, which a checkpoint may therefore use."""
+        return [self.network_class, *(type(each) for each in self._physics if each is not None)]
 
     @property
     def _is_table(self) -> bool:
@@ -193,7 +214,9 @@ class NeuralODE(lightning.LightningModule):
             self.model.accepted.require_same(data.trajectories[0].layout, "the model", "The data")
             return
         hidden = self.hidden_states
-        model, profile = new_model(self.network, data.segments, hidden or 0, self.scaling)
+        model, profile = new_model(
+            self.network, data.segments, hidden or 0, self.scaling, *self._physics
+        )
         self.adopt(
             replace(model, solver=replace(self._asked_solver, max_step=model.solver.max_step))
         )

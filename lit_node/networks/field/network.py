@@ -14,6 +14,7 @@ from lit_node.data.projection import Projection
 from lit_node.networks.base import Network
 from lit_node.networks.field import evidence
 from lit_node.networks.field.closure import Closure, WaveFilters
+from lit_node.networks.field.known import with_physics
 from lit_node.networks.field.modal import ModalCorrection
 from lit_node.networks.field.rate import Parts, Rate
 from lit_node.networks.field.structure import Structure
@@ -176,7 +177,8 @@ class FieldNetwork(Network):
 
     def bind(self) -> Rate:
         tensors = {name: getattr(self, name) for name in Parts._fields}
-        return Rate(self.structure, *self.calculus(), Parts(**tensors))
+        rate = Rate(self.structure, *self.calculus(), Parts(**tensors))
+        return with_physics(rate, self.physics, self.grid)
 
     def forward(self, state: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
         return self.bind()(state, time, inputs)

@@ -27,7 +27,9 @@ def compare(model: Model, file: Path, starts: Sequence[Trajectory], steps: int) 
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 3, torch.get_num_threads()
     session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
-    arguments = [each.name for each in (*session.get_inputs(), *session.get_overridable_initializers())]
+    arguments = [
+        each.name for each in (*session.get_inputs(), *session.get_overridable_initializers())
+    ]
 
     def differences(start: Trajectory, count: int) -> np.ndarray:
         times = start.times[0] + np.arange(count + 1) * float(model.statistics.interval)

@@ -16,7 +16,11 @@ from lit_node.runs.export.graph import BLANKS, PICKS, RESHAPES, Recorder, Unsupp
 
 Pair = tuple[Tensor, Tensor]
 # These treat the real and the imaginary parts alike.
-_LINEAR = RESHAPES | PICKS | {*"neg sum cat stack expand permute transpose t slice select".split()}
+_LINEAR = (
+    RESHAPES
+    | PICKS
+    | {*["neg", "sum", "cat", "stack", "expand", "permute", "transpose", "t", "slice", "select"]}
+)
 _LINEAR |= {"split", "split_with_sizes", "unbind", "where", "add", "sub", "rsub"}
 
 
@@ -138,4 +142,6 @@ class ComplexParts(TorchDispatchMode):
         if not torch.as_tensor(args[1]).is_complex():
             return [func(part, args[1]) for part in first]
         c, d = self._parts(args[1])
-        return _times(first, (c, d) if name == "mul" else (c / (c * c + d * d), -d / (c * c + d * d)))
+        return _times(
+            first, (c, d) if name == "mul" else (c / (c * c + d * d), -d / (c * c + d * d))
+        )

@@ -25,17 +25,40 @@ from lit_node.support.errors import UserError
 
 _ELEMENTWISE = {
     name: name.capitalize()
-    for name in "add sub mul div neg exp log sqrt tanh sin sigmoid abs floor sign erf pow".split()
+    for name in [
+        "add",
+        "sub",
+        "mul",
+        "div",
+        "neg",
+        "exp",
+        "log",
+        "sqrt",
+        "tanh",
+        "sin",
+        "sigmoid",
+        "abs",
+        "floor",
+        "sign",
+        "erf",
+        "pow",
+    ]
 } | {"maximum": "Max", "minimum": "Min", "mm": "MatMul", "bmm": "MatMul"}
 _TESTS = {"lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual", "eq": "Equal"}
 _TESTS |= {"isnan": "IsNaN"}
-_LOGIC = {f"{kind}_{w}": w.capitalize() for kind in ("bitwise", "logical") for w in ("and", "or", "not")}
+_LOGIC = {
+    f"{kind}_{w}": w.capitalize() for kind in ("bitwise", "logical") for w in ("and", "or", "not")
+}
 _REDUCTIONS = {"sum": "ReduceSum", "prod": "ReduceProd", "amax": "ReduceMax", "amin": "ReduceMin"}
 # These keep the values in their order, and change at most the shape or the type.
-RESHAPES = {*"view _unsafe_view squeeze unsqueeze clone detach alias _to_copy".split()}
+RESHAPES = {
+    *["view", "_unsafe_view", "squeeze", "unsqueeze", "clone", "detach", "alias", "_to_copy"]
+}
 RESHAPES |= {"convert_element_type"}
 # These pick values by their position.
-PICKS = {*"index index_select gather flip roll repeat diagonal broadcast_in_dim".split()}
+PICKS = {
+    *["index", "index_select", "gather", "flip", "roll", "repeat", "diagonal", "broadcast_in_dim"]
+}
 # These use no more of a tensor than its shape and type.
 BLANKS = {f"{w}_like" for w in ("zeros", "ones", "full", "empty")}
 BLANKS |= {f"new_{w}" for w in ("zeros", "ones", "full", "empty")}
@@ -149,7 +172,9 @@ class Recorder(TorchDispatchMode):
             return [self.node("Where", self.name(first), *choices)]
         if name in _REDUCTIONS:
             axes = np.ravel(args[1] if args[1:] and args[1] is not None else []).tolist()
-            reduced = self.node(_REDUCTIONS[name], self.name(first, out.dtype), self.integers(*axes))
+            reduced = self.node(
+                _REDUCTIONS[name], self.name(first, out.dtype), self.integers(*axes)
+            )
             return [self.shaped(reduced, out.shape)]
         if name == "cat":
             parts = [self.name(each, out.dtype) for each in first if each.numel()]

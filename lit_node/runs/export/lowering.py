@@ -22,7 +22,9 @@ def sparse_product(matrix: Tensor, values: Tensor) -> Tensor:
 def _index_add(base: Tensor, axis: int, places: Tensor, values: Tensor) -> Tensor:
     indices = torch.stack([places, torch.arange(len(places))])
     shape, lines = (base.shape[axis], len(places)), values.movedim(axis, 0)
-    matrix = torch.sparse_coo_tensor(indices, values.new_ones(len(places)), shape, check_invariants=True)
+    matrix = torch.sparse_coo_tensor(
+        indices, values.new_ones(len(places)), shape, check_invariants=True
+    )
     sums = sparse_product(matrix.coalesce(), lines.reshape(len(places), -1))
     return base + sums.view(-1, *lines.shape[1:]).movedim(0, axis)
 
@@ -96,7 +98,11 @@ def _mean(values: Tensor, *axes: Any, **options: Any) -> Tensor:
 
 def _affine(offset: Tensor, first: Tensor, second: Tensor, beta: Any = 1, alpha: Any = 1) -> Tensor:
     product = first @ second
-    return torch.add(product if alpha == 1 else alpha * product, offset, alpha=beta) if beta else alpha * product
+    return (
+        torch.add(product if alpha == 1 else alpha * product, offset, alpha=beta)
+        if beta
+        else alpha * product
+    )
 
 
 LOWERED: dict[str, Callable[..., Any]] = {
@@ -117,7 +123,7 @@ LOWERED: dict[str, Callable[..., Any]] = {
     "mean": _mean,
     "mv": lambda matrix, vector: (matrix @ vector[:, None])[:, 0],
     "nan_to_num": _nan_to_num,
-    "ne": lambda a, b: ~(a == b),  # noqa: SIM201
+    "ne": lambda a, b: ~(a == b),
     "reciprocal": lambda x: x**-1,
     "relu": lambda x: _clamp(x, 0),
     "rsqrt": lambda x: x**-0.5,

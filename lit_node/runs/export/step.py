@@ -82,7 +82,9 @@ class _Solves(TorchFunctionMode):
                 _described(recorder.node("Identity", recorder.name(each)), each)
                 for each in ((after[0] < 1).reshape(()), *after)
             ]
-        body = helper.make_graph(needed(nodes, [each.name for each in outputs])[0], "attempt", inputs, outputs)
+        body = helper.make_graph(
+            needed(nodes, [each.name for each in outputs])[0], "attempt", inputs, outputs
+        )
         names = [recorder.follow(each) for each in ends]
         recorder.nodes.append(helper.make_node("Loop", starts, names, body=body))
         return torch.where(ends[0][:, None] >= 1, ends[1], torch.nan)

@@ -87,7 +87,9 @@ class PhysicsTraining(FieldTraining):
                 network.structure = replace(network.structure, scheme=Scheme(compact))
                 for self.solver in self.ladder.near(own := self.solver, 0, 1, 3):
                     loss = self._loss(shots)
-                    tried.append((self.ladder.priced(loss, self.solver), loss, compact, self.solver))
+                    tried.append(
+                        (self.ladder.priced(loss, self.solver), loss, compact, self.solver)
+                    )
                 self.solver = own
             _, loss, compact, self.solver = min(tried, key=lambda each: each[0])
             network.structure = replace(network.structure, scheme=Scheme(compact))
@@ -179,7 +181,9 @@ class PhysicsTraining(FieldTraining):
         if self.network.structure.entries:
             gram = self._profiled(shots, starts.to(self.device), missed, gram.diagonal())
         lengths = gram.diagonal()[1:].sqrt()
-        inverse = torch.linalg.pinv(gram[1:, 1:] / lengths.outer(lengths).clamp(min=1e-300), rtol=1e-8)
+        inverse = torch.linalg.pinv(
+            gram[1:, 1:] / lengths.outer(lengths).clamp(min=1e-300), rtol=1e-8
+        )
         inverse = inverse / lengths.outer(lengths).clamp(min=1e-300)
         # Misses within a segment are alike, so each segment counts as one draw (Huber and White).
         pulls = by_segment[:, 1:, 0] - by_segment[:, 1:, 0].mean(0)
@@ -196,12 +200,20 @@ class PhysicsTraining(FieldTraining):
         """
         network, structure = self.network, self.network.structure
         mapped = structure.mapped if shots.times.shape[1] == 2 else ()
-        local = [t for t in local_terms(network.grid.ndim, len(network.pace)) if t in {e.term for e in mapped}]
+        local = [
+            t
+            for t in local_terms(network.grid.ndim, len(network.pace))
+            if t in {e.term for e in mapped}
+        ]
         terms = list(dict.fromkeys([*local, *(each.term for each in structure.entries)]))
         gains = (squares[0] / squares.clamp(min=1e-300)).sqrt().clamp(max=1e6)
         pairs = list(multisets(range(len(squares)), 2))
-        sums = [(missed[:, a] * float(gains[a]) + missed[:, b] * float(gains[b])) / 2 for a, b in pairs]
-        found = linearise(self.dynamics, self.solver, shots, starts, torch.stack(sums, 1), terms, len(local))
+        sums = [
+            (missed[:, a] * float(gains[a]) + missed[:, b] * float(gains[b])) / 2 for a, b in pairs
+        ]
+        found = linearise(
+            self.dynamics, self.solver, shots, starts, torch.stack(sums, 1), terms, len(local)
+        )
         gram, moments, totals = found.gram, found.moments, found.totals
         if points := found.points:
             places = [(e.channel, e.scaling * len(local) + local.index(e.term)) for e in mapped]
@@ -213,7 +225,10 @@ class PhysicsTraining(FieldTraining):
         rows = [(e.channel * scalings + e.scaling) * len(terms) + terms.index(e.term) for e in own]
         ridged = gram[rows][:, rows] + 1e-6 * found.sizes[rows].diag()
         totals = totals - (moments[rows] * torch.linalg.solve(ridged, moments[rows])).sum(0)
-        left, result = dict(zip(pairs, totals, strict=True)), totals.new_zeros(len(gains), len(gains))
+        left, result = (
+            dict(zip(pairs, totals, strict=True)),
+            totals.new_zeros(len(gains), len(gains)),
+        )
         for a, b in pairs:
             result[a, b] = result[b, a] = 2 * left[a, b] - (left[a, a] + left[b, b]) / 2
         return result / gains.outer(gains)

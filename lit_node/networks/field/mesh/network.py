@@ -15,6 +15,7 @@ from lit_node.data.mesh import Mesh
 from lit_node.data.profile import Profile
 from lit_node.data.projection import Projection
 from lit_node.data.trajectory import Trajectory, sample_states
+from lit_node.networks.field.known import with_physics
 from lit_node.networks.field.mesh import evidence
 from lit_node.networks.field.mesh.domain import BoundaryRule, Domain
 from lit_node.networks.field.mesh.features import feature_terms
@@ -161,7 +162,8 @@ class MeshFieldNetwork(FieldNetwork):
         tensors: Any = {
             name: own[name] if name in own else getattr(self, name) for name in Parts._fields
         }
-        return MeshRate(self.structure, calculus, projection, Parts(**tensors))
+        rate = MeshRate(self.structure, calculus, projection, Parts(**tensors))
+        return with_physics(rate, self.physics, domain.mesh)
 
 
 def _require_room(mesh: Mesh) -> None:
