@@ -146,9 +146,11 @@ class Round:
                 variants.append((scheme, solver))
                 sets.append(missed)
         network.structure, ndim, channels = structure, network.grid.ndim, len(network.pace)
-        terms, scalings = network.library(), 1 + len(structure.scalings)
+        # Terms of the same kind as the user's physics would absorb its parameters.
+        taken, scalings = getattr(network.physics, "left_out", set()), 1 + len(structure.scalings)
+        terms = [each for each in network.library() if each not in taken]
         # The library opens with the terms that may have maps, and those with the source.
-        local = len(local_terms(ndim, channels)) if limits.maps else 0
+        local = len(set(local_terms(ndim, channels)) - taken) if limits.maps else 0
         if network.centre.numel() * scalings**2 * local * len(terms) > _POINT_ENTRIES:
             local = 1
         missed = torch.stack(sets, 1)
