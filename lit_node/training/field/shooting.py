@@ -116,7 +116,7 @@ class ShotSource:
             return self.draw(count, intervals, generator)
         intervals = min(intervals, self.longest)
         origins, scale = (
-            self.segments.shuffled(intervals + 1, generator)[:_CANDIDATES],
+            self._shuffled(intervals, generator)[:_CANDIDATES],
             self.dynamics.statistics.scale,
         )
         changes = []
@@ -131,10 +131,19 @@ class ShotSource:
     def draw(self, count: int, intervals: int, generator: np.random.Generator) -> Shots:
         """Up to `count` different segments, which are shorter if the trajectories are."""
         intervals = min(intervals, self.longest)
-        return self._cut(self.segments.shuffled(intervals + 1, generator)[:count], intervals)
+        return self._cut(self._shuffled(intervals, generator)[:count], intervals)
+
+    def _shuffled(self, intervals: int, generator: np.random.Generator) -> np.ndarray:
+        origins = self.segments.shuffled(intervals + 1, generator)
+        if not self.segments.trajectories[0].layout.own_mesh:
+            return origins
+        return origins[np.isin(origins[:, 0], [*dict.fromkeys(origins[:, 0])][:_MOST_MESHES])]
 
     def _cut(self, origins: np.ndarray, intervals: int) -> Shots:
-        statistics = self.dynamics.statistics
+        statistics, several = (
+            self.dynamics.statistics,
+            self.segments.trajectories[0].layout.own_mesh,
+        )
         device = statistics.mean.device
         batch = self.segments[origins, intervals + 1]
         states, observed = batch.states.to(device), batch.observed.to(device)
