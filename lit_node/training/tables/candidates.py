@@ -12,6 +12,10 @@ from lit_node.training.tables.evidence import FINEST, Fit, linearise, prices, sm
 
 # As a share of the noise. New terms are easier to find while the path may still leave the equation.
 _LOOSE = 0.1
+# In deviations. States that differ by less than this are not whitened apart.
+_DISTINCT = 1e-6
+# The prior's deviation for a chosen monomial, in units of its size: terms often nearly cancel.
+_CHOSEN = 3.0
 # A new hidden state tries this many signals, inputs and the latest states first, and follows each
 # at these multiples of the measured variables' own rate: one slower, and one faster.
 _SIGNALS, _LAGS = 3, np.array([0.5, 3])
@@ -73,9 +77,8 @@ def with_units(fit: Fit, units: int, generator: np.random.Generator) -> Fit:
     inner = terms.parts[2][old:]
     slopes = generator.normal(size=inner[:, :-1].shape) / features.shape[1] ** 0.5
     inner[:, :-1] = slopes / features.std(0).clip(min=0.3)
-    inner[:, -1] = -(
-        inner[:, :-1] * features[generator.integers(len(values), size=len(inner))]
-    ).sum(1)
+    centres = features[generator.integers(len(values), size=len(inner))]
+    inner[:, -1] = -(inner[:, :-1] * centres).sum(1)
     return with_terms(fit, terms)
 
 
@@ -122,7 +125,7 @@ def pruned(fit: Fit, degree: int) -> Fit | None:
         cost = linearise(full, free)
     except np.linalg.LinAlgError:
         return None
-    precision = np.full(free.sum(), 1 / 9)
+    precision = np.full(free.sum(), _CHOSEN**-2)
     chosen, found = best_subset(
         cost.curvature, cost.target, precision, prices(full.terms)[free], held[free]
     )
@@ -134,7 +137,10 @@ def pruned(fit: Fit, degree: int) -> Fit | None:
     highest = (terms.table[terms.parts[0].any(0)] > 0).sum(1).max(initial=1)
     start = with_terms(fit, terms.resized(int(highest), 0))
     return replace(
-        start, active=start.terms.weights != 0, sparse=True, spreads=np.full_like(start.spreads, 3)
+        start,
+        active=start.terms.weights != 0,
+        sparse=True,
+        spreads=np.full_like(start.spreads, _CHOSEN),
     )
 
 
@@ -151,7 +157,7 @@ def whitened(fit: Fit) -> Fit:
         return fit
     # Gram and Schmidt's process, as a map of [1, states] that leaves the measured ones alone.
     values = np.c_[np.ones(len(fit.nodes.rows)), fit.path[fit.nodes.rows][:, states]]
-    gram = values.T @ values / len(values) + FINEST**2 * np.eye(1 + len(states))
+    gram = values.T @ values / len(values) + _DISTINCT**2 * np.eye(1 + len(states))
     change = np.eye(len(gram))
     change[1 + hidden] = np.linalg.inv(np.linalg.cholesky(gram))[1 + hidden]
     path = fit.path.copy()

@@ -9,10 +9,10 @@ evidence: the likelihood of the readings with the path and the weights integrate
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
 
-from lit_node.numerics.collocation import START_SPREAD, Linearised, Smoother
+from lit_node.numerics.collocation import Linearised, Smoother
 from lit_node.numerics.nodes import Nodes
+from lit_node.numerics.quadratic import Quadratic
 from lit_node.numerics.terms import Terms
 
 # In deviations of the data. No table is trusted with more digits than this.
@@ -24,12 +24,8 @@ FREE_RUNNING = 1e-4
 # Of the measured channels' drift. A hidden state has no scale of its own, and would shrink to
 # make a larger drift cheap.
 _HIDDEN_DRIFT = 0.03
-# A difference that is this much smaller than its terms has lost too many digits.
-_CANCELLED = 1e7
 # New units do nothing yet, so the evidence would switch them off. They get this many steps first.
 _UNITS_SETTLE = 6
-# Random vectors that count the degrees of freedom (Hutchinson's estimator).
-_PROBES = 8
 # The shares of the noise's variance that may be in proportion to the reading.
 _PROPORTIONS = np.array([0, 0.5, 0.9, 0.99, 0.999])
 
@@ -72,6 +68,15 @@ class Fit:
         """Where the terms leave more than noise, only the readings' own roughness is noise."""
         return np.minimum(self.roughness, np.hypot(self.noise, self.drift))
 
+    def posterior_factor(self) -> np.ndarray:
+        """F, such that the weights' posterior covariance is F F'."""
+        factor = np.zeros((len(self.active), self.active.sum()))
+        if self.covariance is not None:
+            deviations = np.sqrt(self.covariance.diagonal())
+            values, vectors = np.linalg.eigh(self.covariance / np.outer(deviations, deviations))
+            factor[self.active] = deviations[:, None] * vectors * np.sqrt(values.clip(min=0))
+        return factor
+
     def groups(self) -> np.ndarray:
         """Weights that share a prior: per rate, each degree and the units; and the units' own."""
         terms = self.terms
@@ -97,66 +102,6 @@ def noise_levels(
     return noise * np.sqrt(1 - proportional + proportional * np.nan_to_num(relative, nan=1))
 
 
-class Quadratic:
-    """The cost about a fit as a function of some weights alone, in units of their sizes."""
-
-    def __init__(self, point: Linearised, fit: Fit, active: np.ndarray) -> None:
-        smoother, nodes, self.point = point.smoother, point.smoother.nodes, point
-        factors = -(smoother.weights * nodes.lengths[:, None, None]).reshape(point.rates.shape)
-        slopes = fit.terms.sensitivities(point.path[1:], nodes.inputs, active, factors)
-        self.sizes, self.slopes = fit.sizes[active], slopes.reshape(point.defects.size, -1)
-        self.slopes *= self.sizes
-        self.coupling = point.forward(point.pulled(self.slopes))
-        self.pull = point.forward(point.gradient)[:, 0]
-        direct = self.slopes.T @ self.slopes
-        self.curvature = direct - self.coupling.T @ self.coupling
-        if (direct.diagonal() > _CANCELLED * self.curvature.diagonal()).any():
-            # The same matrix as a sum of squares, which loses no digits but costs another solve.
-            change = point.backward(self.coupling)
-            defects, misses = point.pushed(change)
-            parts = (
-                defects.reshape(self.slopes.shape) - self.slopes,
-                misses,
-                change[nodes.starts] / START_SPREAD,
-            )
-            rows = np.concatenate([each.reshape(-1, len(direct)) for each in parts])
-            direct = self.curvature = rows.T @ rows
-        self.curvature[np.diag_indices_from(direct)] += 1e-14 * direct.diagonal()
-        self.gradient = self.slopes.T @ point.defects.ravel() - self.coupling.T @ self.pull
-        self.weights = fit.terms.weights[active] / self.sizes
-        # The cost is w' curvature w / 2 - target' w, plus a constant.
-        self.target = self.curvature @ self.weights - self.gradient
-
-    def posterior(self, precision: np.ndarray) -> tuple[np.ndarray, float]:
-        """The covariance under a prior, and half the logarithm of its determinant."""
-        factor = cho_factor(self.curvature + np.diag(precision), check_finite=False)
-        covariance = cho_solve(factor, np.eye(len(precision)), check_finite=False)
-        return covariance, -float(np.log(factor[0].diagonal()).sum())
-
-    def step(self, precision: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-        return -covariance @ (self.gradient + precision * self.weights)
-
-    def path_after(self, step: np.ndarray) -> np.ndarray:
-        change = self.point.backward((self.pull + self.coupling @ step)[:, None])
-        return self.point.path - change[..., 0]
-
-    def freedom(self, precision: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The degrees of freedom that the fit leaves in each defect and in each miss."""
-        point, generator = self.point, np.random.default_rng(0)
-        shapes = (point.defects.shape, point.misses.shape, point.offsets.shape, precision.shape)
-        defects, misses, offsets, prior = (
-            2.0 * generator.integers(0, 2, (*shape, _PROBES), np.int8) - 1 for shape in shapes
-        )
-        defects *= (point.smoother.weights > 0)[..., None]
-        misses *= (point.pulls > 0)[..., None]
-        half = point.forward(point.pulled(defects, misses, offsets))
-        pull = self.slopes.T @ defects.reshape(-1, _PROBES) - self.coupling.T @ half
-        weights = covariance @ (pull + np.sqrt(precision)[:, None] * prior)
-        moved = point.pushed(point.backward(half - self.coupling @ weights))
-        defects -= moved[0] + (self.slopes @ weights).reshape(defects.shape)
-        return np.square(defects).mean(-1), np.square(misses - moved[1]).mean(-1)
-
-
 def smoother_of(fit: Fit) -> Smoother:
     nodes, measured = fit.nodes, len(fit.noise)
     values = fit.path[nodes.rows, :measured]
@@ -169,7 +114,7 @@ def linearise(fit: Fit, active: np.ndarray) -> Quadratic:
     point = smoother_of(fit).solve(fit.terms, fit.path, 3, 0.5)
     if not np.isfinite(point.cost) or point.factor is None:
         raise np.linalg.LinAlgError("The path cannot be solved for.")
-    return Quadratic(point, fit, active)
+    return Quadratic(point, fit.terms, fit.sizes, active)
 
 
 @np.errstate(all="ignore")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -18,13 +18,13 @@ from lit_node.model.model import RECENT
 from lit_node.model.table import TableDynamics
 from lit_node.numerics.integrate import Solver
 from lit_node.numerics.nodes import Nodes, Series
-from lit_node.numerics.terms import Features, Terms
 from lit_node.numerics.tracking import Tracker
 from lit_node.support.ranks import all_items
 from lit_node.training.method import Position, Settings, Task, Training
 from lit_node.training.tables import candidates, ladder
 from lit_node.training.tables.evidence import Fit, improve
-from lit_node.training.tables.search import Scored, Search, Trial, tracker_for
+from lit_node.training.tables.search import Search, Trial, tracker_for
+from lit_node.training.tables.storing import plain, restored
 
 # The search sees this many values, in stretches of this many snapshots. The terms that it finds
 # are then fitted to as much of the rest as the memory allows.
@@ -33,9 +33,10 @@ _SEARCHED, _STRETCH = 4096, 1024
 _TRIALS, _TRIED = 8, 1000
 # Beyond this many explicit steps per interval, the stiff solver is the quicker.
 _EXPLICIT = 8
+# The stiff solver's steps between two times: ten seconds' work, after which it gives up.
+_STEPS = 10**4
 # |step x eigenvalue| on the training data. RK4 is stable to 2.8, which leaves room for new states.
 _REACH = 0.7
-_STORED = {kind.__name__: kind for kind in (Scored, Fit, Nodes, Terms, Features)}
 
 
 class Identification(Training):
@@ -79,7 +80,7 @@ class Identification(Training):
         resting = self._at_rest(part)
         search = Search(part, self._trials(), smooth, self.task.seed, self.task.hidden, [resting])
         if self._stored:
-            vars(search).update(_restored(self._stored))
+            vars(search).update(restored(self._stored))
         elif self.network.weights.any():
             search.offer(search.score(self._warm(resting)))
         if not search.finished:
@@ -94,7 +95,7 @@ class Identification(Training):
             for name in ("parents", "best", "rounds", "idle", "evidence")
         }
         weights = {name: value.cpu() for name, value in self.network.state_dict().items()}
-        stored = None if search.finished else _plain(progress)
+        stored = None if search.finished else plain(progress)
         return weights, self._solver_for(fit), stored, search.best.train
 
     def _at_rest(self, series: Sequence[Series]) -> Fit:
@@ -112,17 +113,12 @@ class Identification(Training):
             own = case.trajectory.between(0, case.scored_from + _TRIED // len(cases))
             known = max(case.scored_from, warm_up(len(own)))
             if case.past is not None:
-                own, known = (
-                    (past := case.past.between(-RECENT)).followed_by(own),
-                    len(past) + case.scored_from,
-                )
+                past = case.past.between(-RECENT)
+                own, known = past.followed_by(own), len(past) + case.scored_from
             own = own.between(first := max(0, known - RECENT))
             if known - first < len(own):
-                series = self.network.series(
-                    without_spikes([own, *self.task.segments.trajectories[:_TRIALS]])[0],
-                    own.times,
-                    own.inputs,
-                )
+                values = without_spikes([own, *self.task.segments.trajectories[:_TRIALS]])[0]
+                series = self.network.series(values, own.times, own.inputs)
                 trials.append(Trial(series, known - first, case.past is None and not first))
         return trials
 
@@ -145,23 +141,13 @@ class Identification(Training):
         nodes, guess = Nodes.of(_spread(series, int(ladder.MOST_VALUES / values)), search.smooth)
         path = tracker_for(fit, search.smooth).path(nodes, guess)
         more = improve(replace(fit, nodes=nodes, path=path), ladder.TRIAL_STEPS)
-        error = search.forecast_error(
-            more, 0, not search.best.needs_history and len(fit.noise) < fit.path.shape[1]
-        )
-        return (
-            more if math.isfinite(more.evidence) and ladder.GAIN * error <= search.best.val else fit
-        )
+        bare = len(fit.noise) < fit.path.shape[1] and not search.best.needs_history
+        as_good = ladder.GAIN * search.forecast_error(more, 0, bare) <= search.best.val
+        return more if math.isfinite(more.evidence) and as_good else fit
 
     def _hold(self, fit: Fit, search: Search) -> None:
         assert search.best
-        tracker, factor = (
-            tracker_for(fit, search.smooth),
-            np.zeros((len(fit.active), fit.active.sum())),
-        )
-        if fit.covariance is not None:
-            deviations = np.sqrt(fit.covariance.diagonal())
-            values, vectors = np.linalg.eigh(fit.covariance / np.outer(deviations, deviations))
-            factor[fit.active] = deviations[:, None] * vectors * np.sqrt(values.clip(min=0))
+        tracker = tracker_for(fit, search.smooth)
         self.network.hold(fit.terms)
         self.network.keep(
             noise=fit.noise if search.best.is_adequate else fit.white_noise,
@@ -169,7 +155,7 @@ class Identification(Training):
             drift=tracker.drift,
             start=tracker.start,
             needs_history=search.best.needs_history,
-            posterior_factor=factor,
+            posterior_factor=fit.posterior_factor(),
         )
 
     def _solver_for(self, fit: Fit) -> Solver:
@@ -181,9 +167,7 @@ class Identification(Training):
         states, inputs = fit.path[1:][rows], nodes.inputs[rows]
         fastest = np.abs(np.linalg.eigvals(np.nan_to_num(fit.terms(states, inputs)[1]))).max()
         latents = torch.tensor(states, device=self.device)
-        known = (
-            torch.tensor(inputs).to(latents) * self.network.input_scale + self.network.input_mean
-        )
+        known = latents.new_tensor(inputs) * self.network.input_scale + self.network.input_mean
         method = "rk4" if self.settings.chooses_solver else self.solver.method
         tolerance = float(np.clip(0.1 * fit.noise.min(), 1e-6, 1e-4))
         field, times = self.dynamics.bind(), latents.new_zeros(len(rows))
@@ -197,12 +181,10 @@ class Identification(Training):
                 break
             substeps *= 2
         step = interval / min(max(substeps, math.ceil(fastest * interval / _REACH)), 1024)
-        if (
-            self.settings.chooses_solver
-            and nodes.lengths.sum() / len(nodes.rows) > _EXPLICIT * step
-        ):
+        mean_interval = nodes.lengths.sum() / len(nodes.rows)
+        if self.settings.chooses_solver and mean_interval > _EXPLICIT * step:
             return replace(
-                self.solver, method="rosenbrock", max_step=step, max_adaptive_steps=10**4
+                self.solver, method="rosenbrock", max_step=step, max_adaptive_steps=_STEPS
             )
         return replace(self.solver, method=method, max_step=step)
 
@@ -224,26 +206,3 @@ def _spread(series: Sequence[Series], snapshots: int) -> list[Series]:
     stretches = [s[a:b] for s, at in zip(series, cuts, strict=True) for a, b in pairwise(at)]
     count = max(1, len(stretches) * snapshots // total)
     return [stretches[at] for at in np.linspace(0, len(stretches) - 1, count).round().astype(int)]
-
-
-def _plain(value: Any) -> Any:
-    """As tensors and plain values, which a checkpoint may hold."""
-    if is_dataclass(value):
-        parts = {each.name: getattr(value, each.name) for each in fields(value)}
-        return _plain(parts) | {"kind": type(value).__name__}
-    if isinstance(value, dict):
-        return {name: _plain(each) for name, each in value.items()}
-    if isinstance(value, list):
-        return [_plain(each) for each in value]
-    if isinstance(value, np.ndarray):
-        return torch.tensor(np.ascontiguousarray(value))
-    return value.item() if isinstance(value, np.generic) else value
-
-
-def _restored(value: Any) -> Any:
-    if isinstance(value, dict):
-        parts = {name: _restored(each) for name, each in value.items() if name != "kind"}
-        return _STORED[value["kind"]](**parts) if "kind" in value else parts
-    if isinstance(value, list):
-        return [_restored(each) for each in value]
-    return value.cpu().numpy() if isinstance(value, Tensor) else value
