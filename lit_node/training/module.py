@@ -118,7 +118,7 @@ class NeuralODE(lightning.LightningModule):
         network = SpectralNetwork() if network is None else network
         require(
             physics is None or not hidden_states,
-            "With physics, list the hidden states in the module's `hidden`, and drop hidden_states.",
+            "With physics, name the hidden states in its `hidden`, and drop hidden_states.",
         )
         require(
             not physics_only

@@ -85,7 +85,8 @@ class PhysicsTraining(FieldTraining):
             tried = []
             for compact in (False, True):
                 network.structure = replace(network.structure, scheme=Scheme(compact))
-                for self.solver in self.ladder.near(own := self.solver, 0, 1, 3):
+                for solver in self.ladder.near(own := self.solver, 0, 1, 3):
+                    self.solver = solver
                     loss = self._loss(shots)
                     tried.append(
                         (self.ladder.priced(loss, self.solver), loss, compact, self.solver)

@@ -12,6 +12,7 @@ from lit_node.explain.equation import selection
 from lit_node.model.physics import KnownTableDynamics
 from lit_node.numerics.integrate import Solver
 from lit_node.numerics.known_terms import KnownTerms
+from lit_node.numerics.simulate import simulate
 from lit_node.numerics.subsets import best_subset
 from lit_node.numerics.terms import monomials, products
 from lit_node.support.errors import require
@@ -22,6 +23,8 @@ from lit_node.training.tables.search import Scored, Search
 # The values that are fitted, in stretches from all over the data.
 _VALUES = 16_384
 _HIGHEST_DEGREE, _MOST_MONOMIALS, _UNITS = 3, 60, 4
+# The tolerance of a rollout that only serves as a start, and the deviations beyond which it cannot.
+_ROUGH, _FURTHEST = 1e-4, 30
 # In nats: a reward for keeping a parameter of the physics, which no evidence outweighs.
 _ALWAYS = -1e3
 
@@ -39,8 +42,7 @@ class PhysicsIdentification(identification.Identification):
         series = [self.network.series(values, t.times, t.inputs) for values, t in pairs]
         part = identification._spread(series, _VALUES // len(physics.names))
         search = Search(part, self._trials(), self.solver.smooth_inputs, self.task.seed, 0, [])
-        loose = self._alone(self._at_rest(part))
-        best = _scored(search, loose)
+        best = self._alone(search)
         if not (self.settings.physics_only or best.is_adequate):
             for fit in _with_monomials(best.fit):
                 best = _better(best, _scored(search, fit))
@@ -65,27 +67,44 @@ class PhysicsIdentification(identification.Identification):
         weights = {name: value.cpu() for name, value in self.network.state_dict().items()}
         return weights, self._solver_for(best.fit), None, best.train
 
-    def _alone(self, resting: Fit) -> Fit:
-        terms, path, own = resting.terms, resting.path, self.dynamics.terms
+    def _alone(self, search: Search) -> Scored:
+        """From a path through the readings, and if that fails, from the guesses' own rollout."""
+        resting, own = self._at_rest(search.train), self.dynamics.terms
+        nodes, terms, path = resting.nodes, resting.terms, resting.path
         for _ in self.dynamics.physics.hidden:
             terms = terms.resized(0, 0, float(np.median(terms.speed[terms.speed > 0])))
             path = np.c_[path, np.ones(len(path))]
-        known = KnownTerms.of(terms, own.known, own.parameters)
+        known, measured = KnownTerms.of(terms, own.known, own.parameters), len(resting.noise)
         require(
-            np.isfinite(known.rate(path[1:], resting.nodes.inputs)[resting.nodes.live]).all(),
+            np.isfinite(known.rate(path[1:], nodes.inputs)[nodes.live]).all(),
             "The physics gives NaN or infinity at some of the readings. Clamp what goes into its "
             "roots, logarithms and quotients, since noise can make a small value negative.",
         )
-        fit = candidates.with_terms(replace(resting, path=path), known)
+        starts = zip(
+            path[nodes.rows[np.cumsum([0, *map(len, search.train)])[:-1]]],
+            search.train,
+            strict=True,
+        )
+        rolled = np.concatenate([simulate(known, *each, search.smooth, _ROUGH) for each in starts])
+        rolled = np.stack([np.interp(range(len(path)), nodes.rows, each) for each in rolled.T], 1)
+        if sound := bool((np.abs(rolled) < _FURTHEST).all()):
+            path[:, measured:] = rolled[:, measured:]
         active = np.arange(len(known.weights)) >= len(terms.weights)
         # The least squares need something to fit, if only one constant.
         active[0] |= not active.any()
-        fit = ladder.settled(replace(fit, active=active))
+        start = replace(candidates.with_terms(replace(resting, path=path), known), active=active)
+        fits = [ladder.settled(start)]
+        scores = [_scored(search, each) for each in fits if np.isfinite(each.evidence)]
+        if sound and not any(each.is_adequate for each in scores):
+            misses = np.sqrt(np.nanmean(np.square(nodes.misses(rolled)), 0))
+            free = replace(start, path=rolled, noise=np.fmax(misses, start.noise))
+            free = ladder.tightened(free)
+            scores += [search.score(free)] if np.isfinite(free.evidence) else []
         require(
-            np.isfinite(fit.evidence),
+            scores,
             "The physics could not be fitted from its parameters' first values. Give closer ones.",
         )
-        return fit
+        return min(scores, key=lambda each: each.risk)
 
 
 def _known(fit: Fit) -> KnownTerms:
