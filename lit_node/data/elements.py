@@ -46,6 +46,7 @@ class Elements:
 
     Attributes:
         mass: The volume that each vertex stands for, or 1 outside the domain.
+        edges: (source, target), with each edge once.
         rim: Each vertex's share of the boundary's area.
         depth: For values on cells, how far the wall lies beyond each vertex. Otherwise 0.
     """
@@ -56,7 +57,8 @@ class Elements:
         self.points, self.sides = self.mesh.points.numpy(), mesh.outline.T.numpy()
         shares = self.mesh.shares.numpy()
         self.mass = np.where(self.inside, mesh.weights.numpy() / length**mesh.dimension, 1)
-        self.hats, self.edges = hat_slopes(self.mesh), mesh.edges.numpy()
+        self.hats = hat_slopes(self.mesh)
+        self.edges = mesh.edges[:, mesh.edges[0] < mesh.edges[1]].numpy()
         areas = np.ones(len(self.sides))
         if mesh.dimension > 1 and len(areas):
             areas = volumes(self.points, self.sides)

@@ -141,6 +141,7 @@ class MeshCalculus(Calculus):
         def make() -> LinearMap:
             own, size = self.elements, self.shape[0]
             links = sparse.csr_array((np.ones(own.edges.shape[1]), tuple(own.edges)), (size, size))
+            links = links + links.T
             degrees = links.sum(1)
             strength = cells**2 * own.mesh.dimension / degrees.mean()
             matrix = diagonal(1 + strength * degrees) - strength * links

@@ -54,7 +54,8 @@ class MeshClosure(MessagePassing):
         hidden = self.encoder(self.state(torch.cat(columns, 1).permute(2, 0, 1)) + place)
         sent, kept = hidden.chunk(2, -1)
         faces = calculus.table("faces", lambda: _faces(own))
-        rate = self.propagate(calculus.edges, sent=sent, state=state, faces=faces)
+        inflow = self.propagate(calculus.edges, sent=sent, state=state, faces=faces)
+        rate = inflow / calculus.table("mass", lambda: own.mass[:, None, None])
         if with_source:
             rate = rate + self.source(nn.functional.silu(kept))
         return self.size * rate.permute(1, 2, 0)
@@ -67,9 +68,16 @@ class MeshClosure(MessagePassing):
         parts = self.flux(hidden).unflatten(2, (faces.shape[1], -1)) * faces[:, None, :, None]
         return parts[:, :, -1] * jump - parts[:, :, :-1].sum(2)
 
+    def aggregate(  # type: ignore[override]
+        self, inputs: Tensor, edge_index_i: Tensor, edge_index_j: Tensor, dim_size: int
+    ) -> Tensor:
+        """Each edge is listed once, so its message also leaves its source."""
+        total = inputs.new_zeros(dim_size, *inputs.shape[1:]).index_add(0, edge_index_i, inputs)
+        return total.index_add(0, edge_index_j, inputs, alpha=-1)
+
 
 def _faces(own: Elements) -> np.ndarray:
-    """For each edge, its face's vector area out of the target, and that area, per target's mass."""
+    """For each edge, the vector area of its face, out of the target, and then its size."""
     source, target = own.edges
     areas = np.stack([(each - each.T)[target, source] for each in own.gradients], 1)
-    return np.c_[areas, np.linalg.norm(areas, axis=1)] / own.mass[target, None]
+    return np.c_[areas, np.linalg.norm(areas, axis=1)]
