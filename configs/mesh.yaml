@@ -10,10 +10,10 @@ model:
   ramp_epochs: 2
 data:
   batch_size: null
-  batches_per_epoch: 200
+  batches_per_epoch: 100
 deim:
   every_n_epochs: 10
 nudging:
   every_n_epochs: 10
 trainer:
-  max_epochs: 10  # it stops sooner if a few terms explain the data
+  max_epochs: 9  # it stops sooner if a few terms explain the data

@@ -19,6 +19,7 @@ import lit_node
 from lit_node import networks
 from lit_node.assimilation.method import FREE
 from lit_node.evaluation.evaluation import Evaluation
+from lit_node.networks.field.terms import Entry
 from lit_node.numerics.integrate import METHODS, Solver
 from lit_node.simulators import LotkaVolterra, RcCircuit, StepSample, VortexMerger
 from lit_node.support.errors import UserError
@@ -47,7 +48,8 @@ def data_for(name):
     if name == "MlpNetwork":
         return lit_node.DataModule(simulator=LotkaVolterra())
     vortex = VortexMerger(16, time_step=0.05, steps=40, test=["symmetric"])
-    return lit_node.DataModule(simulator=StepSample() if "Graph" in name else vortex)
+    on_mesh = "Graph" in name or "Mesh" in name
+    return lit_node.DataModule(simulator=StepSample() if on_mesh else vortex)
 
 
 def prepared(name, **options):
@@ -56,6 +58,13 @@ def prepared(name, **options):
     module.prepare(data_for(name))
     for parameter in module.parameters():
         parameter.data += 0.01 * torch.randn_like(parameter)
+    if name == "MeshFieldNetwork":
+        # Diffusion and the closure, so that the sparse solves and the messages are used.
+        network = module.network
+        entries = tuple(Entry(0, 0, term) for term in network.library() if term.outer == (2, 0))
+        network.structure = replace(network.structure, entries=entries[:1], closed=True)
+        network.weights.data[0] = 1
+        module.method.solver = replace(module.solver, method="etdrk4")
     module.data.segments.keep_on(torch.device("cpu"))
     return module, module.data.segments[np.array([[0, 1], [0, 7]]), 3]
 
@@ -132,6 +141,15 @@ def test_diagnosis_and_assimilation_stay_on_the_device(name, policy, spreading):
         given = (model.to(GPU), part.states[:], part.times)
         found = [lit_node.diagnose(*given, window=2), lit_node.assimilate(*given, **options)]
     assert all(np.isfinite(each.errors).all() for each in found)
+
+
+def test_the_field_network_on_a_mesh_returns_from_its_solves_to_the_device():
+    module, batch = prepared("MeshFieldNetwork")
+    expected = module.model.rollout(batch.states[0, 0], batch.times[0])
+    with Placement():
+        found = module.model.to(GPU).rollout(batch.states[0, 0].to(GPU), batch.times[0])
+        assert found.device == GPU
+        assert_near(found, expected)
 
 
 def test_every_solver_stays_on_the_device():
@@ -242,7 +260,7 @@ def test_the_process_group_gets_the_strategys_timeout(monkeypatch):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", [*SETTINGS, "FieldNetwork"])
+@pytest.mark.parametrize("name", [*SETTINGS, "FieldNetwork", "MeshFieldNetwork"])
 def test_a_networks_rollout_is_the_cpus(name):
     module, batch = prepared(name)
     if name == "GlobalGraphNetwork":

@@ -20,6 +20,10 @@ BRIEF = (
     "--wandb.mode disabled --trainer.max_epochs 2 --model.derivative_epochs 1 --run_dir run "
     "--baselines.fallback false"
 )
+GRAPH = (
+    "--config mesh.yaml --model.network lit_node.networks.GlobalGraphNetwork --model.solver rk4 "
+    "--model.learning_rate 3e-3 --data.batch_size 4 --data.batches_per_epoch 200"
+)
 
 
 def doses():
@@ -61,7 +65,7 @@ def solid_mesh():
     points, t = np.random.default_rng(0).random((80, 3)), np.arange(40) / 10
     field = np.sin(3 * points[:, 0] - 2 * t[:, None])
     np.savez("mesh.npz", points=points, cells=Delaunay(points).simplices, t=t, p=field)
-    return "--config mesh.yaml --data.path mesh.npz"
+    return f"{GRAPH} --data.path mesh.npz"
 
 
 @pytest.mark.parametrize("make", [awkward_grid, solid_mesh])
@@ -149,6 +153,6 @@ def test_a_mesh_network_follows_a_known_input():
         for n, speed in enumerate([-2, 2, -1, 1, 0.5, 1.5, -1.5])
     ]
     write_trajectories(Path("mesh.nc"), runs)
-    command(f"fit --config mesh.yaml --data.path mesh.nc {BRIEF} {QUIET} --trainer.max_epochs 3")
+    command(f"fit {GRAPH} --data.path mesh.nc {BRIEF} {QUIET} --trainer.max_epochs 3")
     (result,) = summary("run")["test"].values()
     assert result["mean_error"] < 0.2 * result["persistence/mean_error"]

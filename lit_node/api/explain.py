@@ -110,7 +110,7 @@ def explain_model(
         )
         data = values.detach().cpu().numpy()
         trajectories.append(Trajectory(f"trajectory_{number}", clock, data, model.layout, level))
-    model.checked(trajectories[0].states[0])
+    model.on(trajectories[0]).checked(trajectories[0].states[0])
     if truth:
         true_rhs = FunctionDynamics(truth, example, batched).rhs
         trajectories = [replace(each, true_rhs=true_rhs) for each in trajectories]

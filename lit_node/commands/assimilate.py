@@ -95,7 +95,7 @@ def assimilate(options: list[str]) -> None:
 @torch.no_grad()
 def _recommended(run: TrainedRun, case: Case, budget: int | None) -> list[dict[str, Any]]:
     """Where `adaptive` would fix its sensors for this case. It sees the model alone."""
-    model, trajectory = run.model, case.trajectory
+    model, trajectory = run.model.on(case.trajectory), case.trajectory
     method = Method(budget=budget, moving=False)
     inputs = trajectory.input_tensor()
     start, times = torch.from_numpy(trajectory.states[0]), torch.tensor(trajectory.times)

@@ -96,7 +96,7 @@ def centre_for(layout: Layout, mean_field: Tensor, truth: Trajectory) -> Tensor:
     its own mean over time."""
     if not layout.own_mesh:
         return mean_field
-    total, count = np.zeros((2, *layout.shape))
+    total, count = np.zeros((2, *truth.layout.shape))
     for rows in truth.blocks():
         states = truth.states[rows]
         total, count = total + np.nansum(states, 0, float), count + np.isfinite(states).sum(0)

@@ -54,7 +54,10 @@ class Subject:
         components: int = 3,
         probes: Sequence[int | str] = (),
     ) -> None:
-        stretches = without_gaps(list(trajectories))
+        # Its views need one set of points, so of several meshes it takes the first.
+        model = model.on(trajectories[0])
+        alike = [each for each in trajectories if not model.layout.is_on_another_mesh(each.layout)]
+        stretches = without_gaps(alike)
         trajectories = [with_known_start(Case(each, "train")).trajectory for each in stretches]
         if getattr(model.dynamics, "hidden", 0):
             model, trajectories = uncovered(model, trajectories[:MOST_TRAJECTORIES])

@@ -67,13 +67,17 @@ def by_columns(work: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
 # The wrapper lets `export` put a matrix in its place.
 @torch.overrides.wrap_torch_function(lambda work, values: (values,))
 def applied_on_host(work: OnArrays, values: Tensor) -> Tensor:
-    found = np.ascontiguousarray(work(values.detach().cpu().numpy()))
-    return torch.from_numpy(found).to(values.device, values.dtype)
+    found = np.ascontiguousarray(work(values.detach().numpy()))
+    return torch.from_numpy(found).to(values.dtype)
 
 
 def on_host(forward: OnArrays, adjoint: OnArrays | None = None) -> LinearMap:
     """From maps of NumPy arrays. Without an adjoint, the map is symmetric."""
-    return LinearMap(*(partial(applied_on_host, each) for each in (forward, adjoint or forward)))
+
+    def mapped(work: OnArrays, values: Tensor) -> Tensor:
+        return applied_on_host(work, values.cpu()).to(values.device)
+
+    return LinearMap(partial(mapped, forward), partial(mapped, adjoint or forward))
 
 
 def factorised(matrix: sparse.sparray) -> SuperLU:

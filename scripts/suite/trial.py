@@ -17,7 +17,7 @@ import torch
 from lit_node import DataModule, load
 from lit_node.data.trajectory import Splits, Trajectory
 from lit_node.evaluation.reduced.baselines import TunedBaselines
-from lit_node.evaluation.scores import ErrorMeter
+from lit_node.evaluation.scores import ErrorMeter, centre_for
 from lit_node.model.model import Model
 from lit_node.runs.config import read_yaml
 from lit_node.runs.folder import RunFolder
@@ -76,7 +76,7 @@ class Fit:
 
     def error(self, predict: Predictor, run: Trajectory) -> float:
         """The mean error over a trajectory, as `fit` measures it."""
-        mean = self.network.statistics.mean_field.cpu()
+        mean = centre_for(self.network.layout, self.network.statistics.mean_field.cpu(), run)
         meter = ErrorMeter(self.data.norm, run.layout, mean, (len(run), 1))
         for index, (state, truth) in enumerate(zip(predict(run), run.snapshots(), strict=True)):
             meter.update(index, [torch.tensor(state)], truth)
