@@ -108,7 +108,8 @@ def test_a_function_can_be_the_model():
     truth = np.c_[np.cos(TIMES), -np.sin(TIMES)]
     twin = lit_node.Twin(lambda u: np.array([u[1], -u[0]]), 0.05, start=np.array([0.3, 0.6]))
     readings = positions(truth).assign(variable="x0")
-    twin.observe(readings[:1]).observe(readings[1:30])
+    assert twin.observe(readings[:1]).forecast([0]).mean[0, 0] == pytest.approx(1, abs=0.1)
+    twin.observe(readings[1:30])
     assert np.abs(twin.forecast(TIMES).mean - truth).max() < 0.05
 
 

@@ -177,9 +177,7 @@ class Twin:
 
     def notes(self) -> list[str]:
         """Sentences that name an input or a state outside what training saw."""
-        with torch.no_grad():
-            latest = self.estimator.stretch()
-        flow, vector = latest.flow, latest.vector[None]
+        flow, vector = self.estimator.flow, self.estimator.estimate[None]
         inputs = None
         if flow.inputs:
             known = vector.new_tensor(flow.inputs.values)

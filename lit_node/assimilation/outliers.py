@@ -22,10 +22,12 @@ def wild_readings(
     Distances are in the larger of `scale`, the variable's deviation in the training data, and the
     readings' own robust deviation.
     """
-    import pandas as pd
-
     offsets = values - np.median(values)
     deviation = max(scale, MAD_TO_DEVIATION * float(np.median(np.abs(offsets))))
+    if np.ptp(offsets) <= _FROM_NEIGHBOURS * deviation:
+        return np.zeros(len(values), bool)
+    import pandas as pd
+
     order = np.lexsort((times, sensors))
     series = pd.Series(offsets[order]).groupby(sensors[order])
     # A sensor with under three readings has no median of its own, and takes the variable's.

@@ -102,9 +102,9 @@ def from_known_start(run: TrainedRun) -> Rollout:
             flow, latents = flow_of(model, times, known), start.latents
             if latents is None:
                 latents = model.dynamics.encode(model.statistics.fill(state[None]))
-            first = known_start(
-                flow, latents, times[0], None if start.latents is not None else model.noise
-            )
+            # A single measured snapshot is as noisy as the training data; a typed one is exact.
+            noise = model.noise if start.latents is None and not settings["state"] else None
+            first = known_start(flow, latents, times[0], noise)
             widths = bands.along(flow, first.vector, first.departures, saved)
         if sensors:
             steps = sensors.steps(start.state, known, start.latents)

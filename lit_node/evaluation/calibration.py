@@ -32,8 +32,12 @@ _TRIAL, _LEAST, _GREATEST = 0.01, 1e-7, 1.0
 _SATURATED = 0.3
 # Factors are fitted at up to this many leads, and stay within this ratio of one.
 _LEADS, _FACTOR_RANGE = 4, 30
+# A few variables give so few independent values that a smaller factor would be luck.
+_LEAST_FOR_TABLES = 0.7
 # Where noise hides the model's error, this share of the squared misses still counts as error.
 _HIDDEN_ERROR = 0.1
+# The share of a Gaussian that lies within one deviation.
+_ONE_DEVIATION = 0.68
 # The data conserves its means if their drift is under this share of the RMS rate.
 _CONSERVED = 0.01
 # The training states that a small model keeps, to tell how far a state is from them.
@@ -56,7 +60,7 @@ def calibrate(
 ) -> ErrorModel:
     """Scale the ensemble's perturbations to the validation errors, then conformalise its spread.
 
-    The amplitude makes the ensemble's variance equal to the mean squared miss. At each of a few
+    The amplitude makes the ensemble's variance equal to the typical squared miss. At each of a few
     lead times, the width is then the least factor for which the band holds 90% of the validation
     values. With n validation trajectories it is widened by sqrt(1 + 1 / n), since a new one may be
     harder than those, and since they also chose the checkpoint.
@@ -83,11 +87,14 @@ def calibrate(
         for g in groups
     ]
     margin = np.sqrt(1 + 1 / len(val))
+    least = 1 / _FACTOR_RANGE if model.layout.geometry.ndim else _LEAST_FOR_TABLES
     return replace(
         known,
         leads=[float(np.exp(np.log(group.leads).mean())) for group in groups],
-        widths=[[float(margin * _conformal(each)) for each in group] for group in channels],
-        sizes=[[_bounded(_ratio(each)) for each in group] for group in channels],
+        widths=[
+            [float(margin * max(least, _conformal(each))) for each in group] for group in channels
+        ],
+        sizes=[[max(least, _bounded(_ratio(each))) for each in group] for group in channels],
     )
 
 
@@ -208,10 +215,9 @@ def _ratio(samples: _Samples, rows: np.ndarray | None = None) -> float:
         usable &= rows
     if not usable.any():
         return 1.0
-    # Each time counts alike, however large its spread.
-    weights = 1 / (variances + explained)[usable]
-    total, known, own = (weights @ each[usable] for each in (misses, explained, variances))
-    return float(np.sqrt(max(total - known, _HIDDEN_ERROR * total) / own))
+    # A quantile over the times, since one rollout that turns the wrong way would rule a mean.
+    own, total = (each[usable] / variances[usable] for each in (misses - explained, misses))
+    return float(np.sqrt(max(np.quantile(own, _ONE_DEVIATION), _HIDDEN_ERROR * np.median(total))))
 
 
 def _bounded(factor: float) -> float:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -69,7 +70,7 @@ def _knots(flow: Flow, times: np.ndarray) -> np.ndarray:
     """Times about one solver step or one training interval apart, whichever is longer."""
     usual = float(flow.model.statistics.interval)
     spacing, knots = max(usual, flow.solver.max_step or 0), [times[0]]
-    for time, following in zip(times[1:], [*times[2:], math.inf], strict=True):
+    for time, following in pairwise([*times[1:], math.inf]):
         if spacing == usual or following - knots[-1] > 1.01 * spacing:
             parts = min(_MOST_PARTS, max(1, round((time - knots[-1]) / spacing)))
             knots += [*np.linspace(knots[-1], time, parts + 1)[1:-1], time]

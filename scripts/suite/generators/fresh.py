@@ -16,10 +16,13 @@ _SEEN, _FRESH = 10, 20
 
 
 def _seen(instance: Instance, times: np.ndarray, runs: np.ndarray, noise: float) -> np.ndarray:
-    """Keep the fresh ones of runs (run, time, ..., channel), and return the others, with noise."""
-    np.savez(instance.folder / "fresh.npz", times=times, states=runs[_SEEN:])
+    """Add noise to runs (run, time, ..., channel), store the fresh, return the rest."""
     deviations = noise * runs.reshape(-1, runs.shape[-1]).std(0)
-    return runs[:_SEEN] + deviations * instance.random().normal(size=runs[:_SEEN].shape)
+    measured = runs + deviations * instance.random().normal(size=runs.shape)
+    np.savez(
+        instance.folder / "fresh.npz", times=times, states=runs[_SEEN:], measured=measured[_SEEN:]
+    )
+    return measured[:_SEEN]
 
 
 def _table(

@@ -34,13 +34,14 @@ def curve_of(model: Model, states: np.ndarray, truth: np.ndarray, times: np.ndar
     return meter.curves(times, 1)[0]
 
 
-def scores(model: Model, times: np.ndarray, runs: np.ndarray) -> list[Score]:
+def scores(model: Model, times: np.ndarray, runs: np.ndarray, measured: np.ndarray) -> list[Score]:
+    """Each forecast starts from one snapshot, measured with the training data's noise."""
     scale, misses, deviations = model.statistics.scale.cpu().numpy(), [], []
     in_time, false = [], []
-    for run in runs:
+    for run, readings in zip(runs, measured, strict=True):
         for first, last in _WINDOWS:
             rows = slice(int(first * len(times)), int(last * len(times)))
-            ahead = model.forecast(run[rows][0], times[rows])
+            ahead = model.forecast(readings[rows][0], times[rows])
             if last - first == 1:
                 misses.append(np.nan_to_num((ahead.mean - run) / scale, nan=1e3)[1:])
                 deviations.append(np.nan_to_num((ahead.high - ahead.mean) / HALF_WIDTH / scale)[1:])
@@ -70,7 +71,7 @@ def scores(model: Model, times: np.ndarray, runs: np.ndarray) -> list[Score]:
 
 def measure(file: str, trial: Trial) -> list[Score]:
     with np.load(trial.data / "fresh.npz") as stored:
-        return scores(trial.fit(file).kept, stored["times"], stored["states"])
+        return scores(trial.fit(file).kept, stored["times"], stored["states"], stored["measured"])
 
 
 ROWS = [
