@@ -79,8 +79,15 @@ def test_a_vortex_flow_shows_its_transport_and_its_viscosity():
     assert "stream function" in equation["where"]["psi"]
 
 
-def test_the_manual_reads_an_equation_back():
+def test_the_manual_reads_an_equation_back_designs_a_start_and_exports():
     run_section("equation.md", "An example")
     found = json.loads(Path("runs/pulse/equations.json").read_text())
     assert coefficients(found["T"]) == pytest.approx({"T_x": -0.7, "T_xx": 0.05}, 1e-3)
     assert "<math" in Path("runs/pulse/report.html").read_text()
+
+    design = run_section("export.md", "Optimising a design")
+    exact = 280 + np.exp(0.2) * np.cos(2 * (design["x"].numpy() + 0.7))
+    np.testing.assert_allclose(design["start"].detach(), exact, atol=1e-2)
+    stepped = run_section("export.md", "Exporting to ONNX")
+    exact = 280 + np.exp(-0.5) * np.cos(stepped["x"] - 7)
+    np.testing.assert_allclose(stepped["state"][0, :, 0], exact, atol=1e-2)

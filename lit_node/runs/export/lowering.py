@@ -120,6 +120,7 @@ LOWERED: dict[str, Callable[..., Any]] = {
     "linalg_lu_factor_ex": _inverse,
     "linalg_lu_solve": lambda inverse, pivots, right: inverse @ right,
     "masked_fill": lambda x, mask, value: torch.where(mask, value, x),
+    "max": lambda x, *axis: NotImplemented if axis else x.amax(),
     "mean": _mean,
     "mv": lambda matrix, vector: (matrix @ vector[:, None])[:, 0],
     "nan_to_num": _nan_to_num,

@@ -17,13 +17,15 @@ from lit_node.support.errors import require
 from lit_node.training.field import maps
 from lit_node.training.field.linearisation import linearise
 from lit_node.training.field.shooting import Shots, all_misses
-from lit_node.training.field.stages import STAGES, FieldTraining, Stage
+from lit_node.training.field.stages import FieldTraining, Stage
 from lit_node.training.method import Position
 
 # Of a parameter, for differences of rollouts in single precision.
 _NUDGE = 1e-2
 # The values on which the physics is likened to the network's terms.
 _LIKENED, _FEWEST_SAMPLES = 2**14, 6
+# The intervals from which the standard errors are found.
+_ERROR_SAMPLES = 32
 # Gauss-Newton steps of the physics alone, until one gains less than this share.
 _ITERATIONS, _SETTLED = 30, 1e-3
 # Beside the network's terms, no step moves a parameter by more than this share of itself.
@@ -60,12 +62,9 @@ class PhysicsTraining(FieldTraining):
         """Each stage ends here, so the errors are those of the model that is kept."""
         super()._back_to_best()
         if len(self.physics.guesses) and not len(self.network.modal.forcing):
-            shots = self._shots(STAGES[0]) if self.attempt.starts is None else self._single()
+            shots = self.source.draw(_ERROR_SAMPLES, 1, self.generator(0))
             self._estimate(shots, shots.states[:, 0])
             self.best.weights["known.errors"] = self.physics.errors.clone()
-
-    def _single(self) -> Shots:
-        return self.source.draw(STAGES[2].fewest_samples, 1, self.generator(0))
 
     def _sizes(self) -> Tensor:
         return torch.maximum(self.physics.values.abs(), 1e-3 * self.physics.sizes)
@@ -213,7 +212,7 @@ class PhysicsTraining(FieldTraining):
             (missed[:, a] * float(gains[a]) + missed[:, b] * float(gains[b])) / 2 for a, b in pairs
         ]
         found = linearise(
-            self.dynamics, self.solver, shots, starts, torch.stack(sums, 1), terms, len(local)
+            self.dynamics, self.solver, shots, starts, torch.stack(sums, 1), terms, len(local), True
         )
         gram, moments, totals = found.gram, found.moments, found.totals
         if points := found.points:
