@@ -42,6 +42,8 @@ _ONE_DEVIATION = 0.68
 _CONSERVED = 0.01
 # The training states that a small model keeps, to tell how far a state is from them.
 _KEPT_STATES = 400
+# The training starts that a field's model keeps for the twin's prior, and their most values.
+_KEPT_STARTS, _START_VALUES = 24, 2**21
 
 
 class _Samples(NamedTuple):
@@ -119,6 +121,9 @@ def _experience(model: Model, train: Sequence[Trajectory], norm: Norm) -> ErrorM
         return replace(known, latents=latents.tolist() if len(latents) > 2 else [])
     if not layout.geometry.ndim:
         return known
+    firsts = [each.states[0] for each in train[: min(_KEPT_STARTS, _START_VALUES // layout.dof)]]
+    if firsts := [each for each in firsts if each.shape == layout.shape]:
+        known = replace(known, starts=torch.from_numpy(np.stack(firsts)).float())
     # The model's drift at its own training states, where the data's means must stand still.
     pairs = [
         t.between(row, row + 2)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lit_node.model.estimation.ensemble import members
 from lit_node.model.estimation.flow import Flow
-from lit_node.model.estimation.prior import Gaussian, climatology, principal
+from lit_node.model.estimation.prior import Gaussian, climatology, like_training_starts, principal
 from lit_node.model.estimation.readings import Readings, white_noise
 from lit_node.model.estimation.repair import repaired
 from lit_node.model.estimation.system import error_model_of
@@ -22,6 +22,8 @@ from lit_node.numerics.likelihood import robust_cost
 _WINDOW_TIMES, _FEWEST_TIMES, _MOST_TIMES = 40, 5, 400
 # In training deviations. A window also ends before the model's expected error grows past this.
 _WINDOW_ERROR = 0.1
+# The first window's prior is chosen by up to this many times of reading.
+_COMPARED_TIMES = 12
 # L-BFGS iterations while the window grows, and for the whole of it.
 _STAGE_ITERATIONS, _FINAL_ITERATIONS = 12, 40
 # Readings contradict the model if their mean square miss, in expected variances, is above this by
@@ -73,6 +75,7 @@ class Estimator:
         length: The most times of reading in a window.
         differences: The sums from `white_noise` over the closed windows, and over the open one.
         amplitude: The model's error as a share of its rate, where that is above the calibrated one.
+        compared: The times of reading by which the first window's prior was last chosen.
         past: The number of readings in the closed windows.
         tried, pause: The readings up to the last attempt at a repair, and those to wait after it.
     """
@@ -96,6 +99,7 @@ class Estimator:
     past: int = 0
     tried: int = 0
     pause: int = 0
+    compared: int = 0
 
     def __post_init__(self) -> None:
         self._scale = self.flow.model.statistics.scale.cpu().numpy()
@@ -174,6 +178,8 @@ class Estimator:
         self._earlier, self._local = self._local or self._earlier, None
         if self.controls is None:
             self._open(end)
+        if self.guess is None and not self.closed and self.alarm is None:
+            self._choose_prior(end)
         assert self.controls is not None
         controls, sound, failing = self._grow(end, self.controls)
         if failing and (wide := self._widened()) is not None:
@@ -223,6 +229,25 @@ class Estimator:
         first = window.until(window.readings.times[0])
         if not first.has_full_jacobian and first.readings.times[0] == first.start:
             self.controls = first.solve(self.controls, _STAGE_ITERATIONS)
+
+    def _choose_prior(self, end: float) -> None:
+        """Keep the prior, of a state at any time or of a start, whose best fit costs less."""
+        times = np.unique(self.window(end).readings.times)[:_COMPARED_TIMES]
+        if len(times) < min(2 * self.compared, _COMPARED_TIMES) or len(times) == self.compared:
+            return
+        if (starts := like_training_starts(self.flow)) is None:
+            return
+        fits = []
+        for prior in None, starts:
+            self.prior, self.reached, self._earlier = prior, -math.inf, None
+            controls = starts.mean.new_zeros((self.prior or self.climate).factor.shape[1])
+            for stage in times[np.unique([0, len(times) // 4, len(times) - 1])]:
+                controls = self.window(stage).solve(controls, _STAGE_ITERATIONS)
+            fits.append((self.window(times[-1]).cost(controls), self.prior, controls))
+        _, self.prior, self.controls = min(fits, key=lambda each: each[0])
+        self.compared = len(times)
+        if times[-1] < end and not contradicts(self.window(times[-1]), self.controls):
+            self.reached = float(times[-1])
 
     def _state_scaled(self, share: float) -> Tensor:
         """The climatology's factor, with the measured variables' part scaled down."""

@@ -21,6 +21,8 @@ _UNRESOLVED, _MOST_COLUMNS, _FACTOR_VALUES = 1e-4, 512, 2**25
 FULL_RANK = 160
 # The share of a small state's variance that is independent from point to point.
 _NUGGET = 1e-3
+# The share by which a new start may be larger or smaller than the training starts' mean.
+_START_SIZE = 0.3
 # The share of a column over which `encode` is linearised.
 _PROBE = 0.1
 # Distances between neighbours are taken from tables of this many points.
@@ -55,44 +57,67 @@ def principal(factor: Tensor) -> Tensor:
 
 
 def climatology(flow: Flow) -> Gaussian:
-    """The prior of a flow's vectors. The first columns are those of its unknown inputs."""
-    model, example = flow.model, flow.example
+    """The prior of a flow's vectors at any time. The first columns are its unknown inputs'."""
+    model = flow.model
     if sample := error_model_of(model).latents:
         latents = model.statistics.mean.new_tensor(sample)
         # Independent, since the training states may fill only a corner of the state space.
-        mean, factor = latents.mean(0), latents.std(0).diag()
-    else:
-        statistics, columns = model.statistics, state_factor(model)
-        moved = (
-            statistics.mean_field
-            + _PROBE * columns.T.reshape(-1, *model.layout.shape) * statistics.scale
-        )
-        mean = example.flatten().double()
-        factor = (model.dynamics.encode(moved).flatten(1).double() - mean).T / _PROBE
-        if not model.layout.geometry.ndim:
-            # Training scales hidden states to order one.
-            hidden = torch.eye(len(mean)).to(mean)[:, model.layout.channels :]
-            factor = torch.cat([factor, hidden], 1)
+        return _with_inputs(flow, latents.mean(0), latents.std(0).diag())
+    return _encoded(flow, model.statistics.mean_field, state_factor(model))
+
+
+def like_training_starts(flow: Flow) -> Gaussian | None:
+    """The prior for readings that begin as the training runs did, if their starts are known.
+
+    A start is often unlike any later state: at rest, say, or sharp before it has diffused.
+    """
+    model, starts = flow.model, error_model_of(flow.model).starts
+    if starts is None or starts.shape[1:] != model.layout.shape:
+        return None
+    statistics = model.statistics
+    starts = statistics.fill(starts.to(statistics.mean))
+    mean = starts.mean(0)
+    directions = torch.cat(
+        [(starts - mean) / len(starts) ** 0.5, _START_SIZE * (mean - statistics.mean)[None]]
+    )
+    modes = (directions / statistics.scale * statistics.evolving).flatten(1).T
+    return _encoded(flow, mean, state_factor(model, modes)) if modes.any() else None
+
+
+def _encoded(flow: Flow, state: Tensor, columns: Tensor) -> Gaussian:
+    model = flow.model
+    moved = state + _PROBE * columns.T.reshape(-1, *state.shape) * model.statistics.scale
+    latents = model.dynamics.encode(torch.cat([state[None], moved])).flatten(1).double()
+    mean, factor = latents[0], (latents[1:] - latents[0]).T / _PROBE
+    if not model.layout.geometry.ndim:
+        # Training scales hidden states to order one.
+        factor = torch.cat([factor, torch.eye(len(mean)).to(mean)[:, model.layout.channels :]], 1)
+    return _with_inputs(flow, mean, factor)
+
+
+def _with_inputs(flow: Flow, mean: Tensor, factor: Tensor) -> Gaussian:
     inputs = len(flow.unknown)
     factor = torch.block_diag(torch.eye(inputs).to(factor), factor).roll(-inputs, 0)
     return Gaussian(torch.nn.functional.pad(mean, (0, inputs)), factor)
 
 
-def state_factor(model: System) -> Tensor:
+def state_factor(model: System, modes: Tensor | None = None) -> Tensor:
     """L (dof, column) with L L' = B, the covariance of a standardised state about the mean field.
 
         B = (1 - s) U S^2 U' + s D C D
 
-    U and S are the training data's POD modes and their sizes, D^2 is their smoothed variance at
-    each point, and C is a Gaussian correlation with the modes' own length scale. The second term
-    is factored by a Cholesky decomposition with pivoting, which stops early on a large state.
+    U and S are the training data's POD modes and their sizes, unless `modes` gives U S. D^2 is
+    their smoothed variance at each point, and C is a Gaussian correlation with the modes' own
+    length scale. The second term is factored by a Cholesky decomposition with pivoting, which
+    stops early on a large state.
     """
     layout, statistics = model.layout, model.statistics
     geometry, channels = layout.geometry, layout.channels
     inside = geometry.usable(channels).to(model.device)
     if not geometry.ndim:
         return torch.eye(channels, dtype=torch.float64, device=model.device)
-    modes, length = _scaled_modes(model), correlation_length(model)
+    modes = _scaled_modes(model) if modes is None else modes
+    length = correlation_length(model, modes)
     variance = torch.ones_like(inside, dtype=torch.float64).view(-1, channels)
     if modes.shape[1]:
         variance = geometry.smooth(modes.square().sum(1).view(-1, channels), length)
@@ -118,13 +143,16 @@ def _scaled_modes(model: System) -> Tensor:
     return modes * (total / modes.square().sum()).sqrt()
 
 
-def correlation_length(model: System) -> float:
+def correlation_length(model: System, modes: Tensor | None = None) -> float:
     """The width l of the Gaussian correlation that has the training data's mean square slope.
 
     For points a short distance h apart, the mean of (u_1 - u_2)^2 is the variance times h^2 / l^2.
     With no modes to go by, it is the distance between points.
     """
-    geometry, modes = model.layout.geometry, _scaled_modes(model).cpu()
+    geometry, modes = (
+        model.layout.geometry,
+        (_scaled_modes(model) if modes is None else modes).cpu(),
+    )
     cell = geometry.spacing(int(geometry.mask.sum()))
     if not modes.shape[1] or not geometry.ndim:
         return cell

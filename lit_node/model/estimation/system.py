@@ -51,6 +51,7 @@ class ErrorModel:
         drift_range: The same for the rate of each channel's spatial mean, over the RMS rate.
         typical_drift: The RMS of that drift, or 0 if the data does not conserve the means.
         latents: For a few variables, a sample of the latent states along the training data.
+        starts: For a field, the first states of some training trajectories.
     """
 
     amplitude: float
@@ -64,6 +65,7 @@ class ErrorModel:
     drift_range: list[list[float]] = field(default_factory=list)
     typical_drift: float = 0.0
     latents: list[list[float]] = field(default_factory=list)
+    starts: Tensor | None = None
 
 
 @dataclass(frozen=True)
