@@ -50,7 +50,7 @@ def _carried(
 ) -> None:
     """Heat in the potential flow past a hole, by Crank-Nicolson. The inlet and walls are cold."""
     centre, diffusivity = instance.pick((0.9 + 0.5j, 0.02), (1.0 + 0.47j, 0.016))
-    points, cells = mesh = channel(centre, radius, spacing)
+    points, _ = mesh = channel(centre, radius, spacing)
 
     def velocity(at: np.ndarray) -> np.ndarray:
         conjugate = 1 - radius**2 / (at @ [1, 1j] - centre) ** 2
