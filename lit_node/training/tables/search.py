@@ -53,6 +53,8 @@ class Scored:
     train: float
     val: float
     needs_history: bool
+    # Whether it comes from a fit that already left nothing but noise.
+    polished: bool = False
 
     @property
     def risk(self) -> float:
@@ -70,7 +72,8 @@ class Scored:
         if self.risk < _CLOSE or (not lasting and max(self.train, self.val) < _NEAR_NOISE * floor):
             return True
         # Chaos spoils the rollouts of even a true model, but does not make it drift.
-        return fit.memory is None and ladder.is_quiet(fit) and self.risk < _LOST / 2
+        quiet = fit.memory is None and ladder.is_quiet(fit) and self.risk < _LOST / 2
+        return quiet or self.polished
 
 
 def tracker_for(fit: Fit, smooth: Sequence[bool]) -> Tracker:
@@ -136,8 +139,21 @@ class Search:
                 found = _simplest(
                     [*scores, *(self.score(f) for f in fits if np.isfinite(f.evidence))]
                 )
-            self.offer(found)
+            self.offer(self._polished(found))
         self.parents, self.rounds = parents, self.rounds + 1
+
+    def _polished(self, found: Scored) -> Scored:
+        """Even a slight drift adds up along a rollout, so the fit to rollouts may do better."""
+        fit = found.fit
+        drifting = fit.memory is None and (fit.drift > ladder.QUIET * fit.noise).any()
+        if not (found.is_adequate and drifting and found.risk > _CLOSE):
+            return found
+        other = replace(self.score(ladder.tightened(fit)), polished=True)
+        return (
+            other
+            if np.isfinite(other.fit.evidence) and other.risk < ladder.GAIN * found.risk
+            else found
+        )
 
     def offer(self, found: Scored) -> None:
         """Keep it if it forecasts better. One that leaves only noise need merely not do worse."""
