@@ -16,6 +16,9 @@ import numpy as np
 
 # Below this many points, the number of calls costs more than their arithmetic.
 _FEW_POINTS = 16
+# In deviations below its mean. A logarithm acts as if it were no lower, since far below the data
+# the least error in W would otherwise send it to minus infinity in a finite time.
+_DEEPEST = 5
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,8 @@ class Features:
         features, gains = values[:, self.columns], 1.0
         if self.angles is not None:
             features = xp.where(self.angles, xp.sin(self.turn * features + self.phase), features)
+        if self.logarithms is not None:
+            features = xp.where(self.logarithms, features.clip(min=-_DEEPEST), features)
         bases = self.stretch * features + self.shift
         if self.logarithms is not None:
             gains = xp.exp(-bases @ self.divisors)
@@ -186,6 +191,8 @@ class Terms:
             rates = rates + activity @ outer.T
             paths = (outer.T[:, :, None] * inner[:, None, :-1]).reshape(self.units, -1)
             slopes += ((1 - activity**2) @ paths).reshape(slopes.shape)
+        if own.logarithms is not None:
+            slopes *= ~(own.logarithms & (values[:, own.columns] < -_DEEPEST))[:, None]
         if own.angles is not None:
             turning = own.turn * np.cos(own.turn * values[:, own.columns] + own.phase)
             slopes *= np.where(own.angles, turning, 1)[:, None]
