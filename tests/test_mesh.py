@@ -80,7 +80,7 @@ def random_network(kind, mesh, states):
     torch.manual_seed(0)
     network, layout = kind(), Layout(mesh, ("u", "v"))
     network.build(layout)
-    network.calibrate(states, Profile([], Statistics(layout), 0, torch.zeros(1), torch.ones(1)))
+    network.calibrate(states, Profile([], Statistics(layout), torch.zeros(1), torch.ones(1)))
     for parameter in network.parameters():
         parameter.data += 0.05 * torch.randn_like(parameter)
     return network.eval()

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_node.data.noise import noise_per_change
 from lit_node.data.statistics import Statistics
 from lit_node.data.trajectory import Trajectory
 
@@ -21,14 +20,12 @@ class Profile:
     Attributes:
         trajectories: The split itself.
         statistics: Its scales. A network may read them, but never changes them.
-        noise_level: The RMS noise over the RMS change between snapshots.
         conditions_mean: Of each known input, and then of the time.
         conditions_scale: Their standard deviations, or 1 for one that never changes.
     """
 
     trajectories: Sequence[Trajectory]
     statistics: Statistics
-    noise_level: float
     conditions_mean: Tensor
     conditions_scale: Tensor
 
@@ -41,7 +38,6 @@ class Profile:
         return Profile(
             trajectories,
             statistics,
-            noise_per_change(trajectories, statistics.scale.numpy()),
             torch.from_numpy(conditions.mean(0)),
             torch.from_numpy(np.where(np.ptp(conditions, axis=0), conditions.std(0), 1)),
         )

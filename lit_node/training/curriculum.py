@@ -6,21 +6,12 @@ from lit_node.training.method import Settings
 
 # Snapshots in a time difference.
 STENCIL = 5
-# An untrained model can follow a segment of this many intervals without blowing up.
-_SHORT = 16
-# Time differences teach a wrong field once the noise is this share of the change per interval.
-_NOISY = 0.05
-# A segment is long enough when its change is this many times the noise.
-_SIGNAL_TO_NOISE = 50
 # Hidden states need whole trajectories, which are cut at this many intervals to bound the cost.
 _LONGEST = 500
-# The share of the epochs that match time differences, and the most of them for noisy data.
-_DERIVATIVE_SHARE, _NOISY_EPOCHS = 0.8, 4
-
-
-def intervals_above_noise(noise_level: float, longest: int) -> int:
-    """The intervals over which the change stands far above the noise, of `longest` available."""
-    return max(1, min(round(_SIGNAL_TO_NOISE * noise_level), longest // 2, _SHORT))
+# The share of the epochs that match time differences, and their number if there is no last epoch.
+_DERIVATIVE_SHARE, _OPEN_ENDED = 0.8, 4
+# The epochs over which segments grow by default.
+_RAMP = 2
 
 
 @dataclass(frozen=True)
@@ -31,7 +22,6 @@ class Curriculum:
     """
 
     settings: Settings
-    noise_level: float
     longest: int
     hidden: bool
 
@@ -40,9 +30,7 @@ class Curriculum:
         """In a segment of full length."""
         if self.settings.rollout_length:
             return self.settings.rollout_length
-        if self.hidden:
-            return max(1, min(self.longest, _LONGEST))
-        return intervals_above_noise(self.noise_level, self.longest)
+        return max(1, min(self.longest, _LONGEST)) if self.hidden else 1
 
     def derivative_epochs(self, epochs: int) -> int:
         # Time differences say nothing of hidden states.
@@ -50,14 +38,12 @@ class Curriculum:
             return 0
         if self.settings.derivative_epochs is not None:
             return self.settings.derivative_epochs
-        most = round(_DERIVATIVE_SHARE * epochs) or _NOISY_EPOCHS
-        return min(_NOISY_EPOCHS, most) if self.noise_level > _NOISY else most
+        return round(_DERIVATIVE_SHARE * epochs) or _OPEN_ENDED
 
     def snapshots(self, epoch: int, epochs: int) -> int:
         """How many snapshots this epoch's segments hold."""
         elapsed, ramp = epoch - self.derivative_epochs(epochs), self.settings.ramp_epochs
         if elapsed < 0:
             return min(STENCIL, self.longest + 1)
-        if ramp is None:
-            ramp = 2 if self.intervals > _SHORT or self.hidden else 0
+        ramp = _RAMP if ramp is None else ramp
         return 1 + round(self.intervals ** min(1, elapsed / ramp if ramp else 1))

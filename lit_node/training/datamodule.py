@@ -11,7 +11,6 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 from lit_node.data.gaps import within_gaps, without_gaps
 from lit_node.data.layout import Layout
-from lit_node.data.profile import Profile
 from lit_node.data.seen import Seen, labelled_as_seen
 from lit_node.data.splits import split_trajectories
 from lit_node.data.starts import with_known_start
@@ -21,7 +20,6 @@ from lit_node.readers import read
 from lit_node.readers.initial import read_for
 from lit_node.simulators import Simulator
 from lit_node.support.errors import UserError, require, require_at_least
-from lit_node.training.curriculum import intervals_above_noise
 from lit_node.training.segments import Segments
 
 # Pads the cases to the same number on every rank, and is never scored.
@@ -48,7 +46,7 @@ class DataModule(lightning.LightningDataModule):
         test: What tests, in the same forms. With [], more trains, and no score is a test's.
         from_start: Roll out from a trajectory's first state, though only a later part is scored.
         batch_size: Segments per step and device. null takes 2, or up to 32 of a small state.
-        batches_per_epoch: Steps per epoch. null takes 200, or down to 50 for noisy data.
+        batches_per_epoch: Steps per epoch. null takes 200.
         scored_snapshots: A test rollout ends after this many; a validation one after 2,000 at most.
         time_format: How a table writes its dates or clock times, as a format of strptime.
         decimal: A table's decimal mark, '.' or ','.
@@ -105,7 +103,7 @@ class DataModule(lightning.LightningDataModule):
         self.seen_earlier: list[Seen] = []
         # Set in place of the split's test when the data is not exactly that which trained.
         self.other_cases: list[Case] | None = None
-        self._batch_size, self._batches = batch_size, batches_per_epoch
+        self._batch_size, self.batches_per_epoch = batch_size, batches_per_epoch or 200
         require_at_least(1, scored_snapshots=scored_snapshots)
         self.scored_snapshots, self.is_training_data = scored_snapshots, True
         self.norm: Norm = "relative_l2" if self.simulator else "fluctuation"
@@ -147,15 +145,6 @@ class DataModule(lightning.LightningDataModule):
     @property
     def batch_size(self) -> int:
         return self._batch_size or min(32, max(2, 4096 // self.splits.layout.dof))
-
-    @cached_property
-    def batches_per_epoch(self) -> int:
-        """Noisy data needs long segments, and by default gets fewer of them."""
-        if self._batches:
-            return self._batches
-        noise_level = Profile.of(self.segments.trajectories).noise_level
-        intervals = intervals_above_noise(noise_level, int(self.segments.lengths.max()) - 1)
-        return min(200, max(50, 600 // intervals))
 
     def rolled_out_from_start(self) -> "DataModule":
         """A copy with `from_start` set, which shares whatever has been read."""

@@ -44,7 +44,7 @@ class GradientDescent(Training):
         super().__init__(task, settings, solver)
         longest = int(task.segments.lengths.max()) - 1
         hidden = bool(self.dynamics.hidden)
-        self.curriculum = Curriculum(settings, task.profile.noise_level, longest, hidden)
+        self.curriculum = Curriculum(settings, longest, hidden)
         self.pool = None
         if settings.replay:
             self.pool = ReplayPool(settings.replay, settings.replay_reset, settings.replay_pull)

@@ -42,11 +42,10 @@ class NeuralODE(lightning.LightningModule):
         checkpointing: Recompute each interval's activations in the backward pass, to save memory.
             null does so if the step would otherwise fill half of the device's memory.
         derivative_epochs: First match the network to time differences, for this many epochs. null
-            takes four fifths of them, or four at most for noisy data.
-        rollout_length: Intervals per training segment, after that. null takes as many as the
-            change needs to stand out from the noise.
-        ramp_epochs: Epochs over which the length grows from 1 to rollout_length. null takes two
-            for hidden states or over 16 intervals, else none: short segments overfit noisy data.
+            takes four fifths of them.
+        rollout_length: Intervals per training segment, after that. With null, the default networks
+            choose it; others take one, or whole trajectories if they have hidden states.
+        ramp_epochs: Epochs over which the length grows from 1 to rollout_length. null takes two.
         loss: mse is the paper's mean squared error. rmse is the root of that, per elapsed time
             and with the network's side loss; it keeps pulling as the error gets small.
         optimizer: soap is Adam in the gradients' eigenbasis.
