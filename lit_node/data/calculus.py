@@ -19,8 +19,10 @@ from lit_node.data.geometry import Grid
 
 # The order of a derivative along each axis.
 Orders = tuple[int, ...]
-# A product of two waves aliases only into the upper third of the waves (Orszag, 1971).
-_ALIAS_FREE = 1 / 3
+# By `Scheme.dealiased`: the share of the points under which the waves stay, and how many fewer.
+# A third suits products of two, and a quarter those of three (Orszag, 1971). Solvers round
+# differently, so each comes twice.
+CUTOFFS = {1: (1 / 3, 1), 2: (1 / 3, 2), 3: (1 / 4, 0), 4: (1 / 4, 1)}
 
 
 class Scheme(NamedTuple):
@@ -29,14 +31,16 @@ class Scheme(NamedTuple):
     Attributes:
         compact: Second-order differences. If not, spectral along a periodic axis, and
             fourth-order differences along a bounded one.
-        dealiased: If 1 or more, the factors of a product keep only the waves under a third of the
-            points. Solvers round that limit differently, so 2 drops one wave more.
+        dealiased: If not 0, the factors of a product keep only the waves under this of `CUTOFFS`.
         filtered: The product itself loses those waves too.
+        reactions: On a periodic grid, a linear term with no derivative counts as a product, as
+            it does in a solver that evaluates all of a reaction at once.
     """
 
     compact: bool = False
     dealiased: int = 0
     filtered: bool = False
+    reactions: bool = False
 
 
 def wraps(grid: Grid) -> list[bool]:
@@ -158,7 +162,8 @@ class Calculus:
         for number, axis in self.periodic.items():
             line = axis.symbol(orders[number], self.scheme.compact)
             if dealiased:
-                limit = math.ceil(_ALIAS_FREE * axis.size) - self.scheme.dealiased
+                share, fewer = CUTOFFS[self.scheme.dealiased]
+                limit = math.ceil(share * axis.size) - fewer
                 line = line * (np.abs(axis.waves) < limit + 0.5)
             factor = factor * self.spread(number, line)
         return factor
@@ -196,7 +201,7 @@ class Calculus:
         """The part of a derivative that is diagonal in a channel's modes: (*mode,)."""
 
         def make() -> np.ndarray:
-            symbol = self._wave_factor(orders, False)
+            symbol = self._wave_factor(orders, self.scheme.reactions and not any(orders))
             for number, axis in self.bounded.items():
                 line = axis.symbol(orders[number], self.scheme.compact, axis.kinds(channel))
                 symbol = symbol * self.spread(number, line)

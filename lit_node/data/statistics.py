@@ -12,6 +12,9 @@ from lit_node.data.layout import Layout
 from lit_node.data.trajectory import Trajectory
 from lit_node.support.errors import require
 
+# In standard deviations.
+_NEAR_ZERO = 10
+
 
 class Statistics(nn.Module):
     """Per channel, the mean, the standard deviation, and the RMS rate in deviations per time."""
@@ -51,6 +54,14 @@ class Statistics(nn.Module):
         other._buffers |= self._buffers
         other.mean_field, other.evolving = self.mean.expand(layout.shape).clone(), evolving
         return other
+
+    def keep_zero(self) -> None:
+        """Stop centring the channels whose own zero lies near their values.
+
+        Laws such as mass action have few terms about that zero, and many about the mean. A far
+        zero, as of a temperature in kelvin, would only make all products look alike.
+        """
+        self.mean.masked_fill_(self.mean.abs() < _NEAR_ZERO * self.scale, 0)
 
     def drop_scaling(self) -> None:
         self.mean.zero_()

@@ -36,6 +36,8 @@ class Network(nn.Module):
     takes_several_meshes = False
     # If so, its rates are per unit of the data's time, and it holds still what must not move.
     gives_true_rates = False
+    # If so, a channel whose own zero is near is scaled but not centred.
+    keeps_zero = False
     # Whether mixed precision applies. A rate in which large terms nearly cancel needs float32.
     takes_half_precision = False
     # Whether mixed precision on a GPU also compiles it and records its rollouts as a CUDA graph.

@@ -67,6 +67,8 @@ def new_model(
     network.build(layout.with_hidden(hidden))
     known = None if physics is None else attach(physics, network, layout)
     dynamics = dynamics_for(network, statistics, hidden)
+    if network.keeps_zero:
+        statistics.keep_zero()
     if not scaling:
         statistics.drop_scaling()
     with torch.no_grad():

@@ -32,6 +32,7 @@ class Closure(nn.Module):
     """
 
     size: Tensor
+    means: Tensor
 
     def __init__(self, ndim: int, channels: int, inputs: int, width: int) -> None:
         super().__init__()
@@ -42,6 +43,7 @@ class Closure(nn.Module):
         count = len(self.features) + inputs
         self.fluxes = nn.ModuleList(_perceptron(2 * count, width, 2 * channels) for _ in slopes)
         self.source = _perceptron(count, (width + 1) // 2, channels)
+        self.register_buffer("means", torch.zeros(count, *[1] * ndim))
         # Of the rate that is left to explain, so that one learning rate suits any problem.
         self.register_buffer("size", torch.ones(()))
 
@@ -51,7 +53,7 @@ class Closure(nn.Module):
         if inputs is not None:
             columns.append(inputs.reshape(*inputs.shape, *[1] * calculus.ndim))
             columns[-1] = columns[-1].expand(-1, -1, *state.shape[2:])
-        features, channels = torch.cat(columns, 1), state.shape[1]
+        features, channels = torch.cat(columns, 1) - self.means, state.shape[1]
         rate: Tensor | float = 0.0
         if with_source:
             rate = self.source(calculus.crop(features).movedim(1, -1)).movedim(-1, 1)

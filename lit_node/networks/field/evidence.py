@@ -128,7 +128,7 @@ def _wall(near: Tensor, held: list[bool], even: bool, given: Tensor) -> Wall:
 
 def typical_lengths(grid: Grid, states: Tensor) -> list[float]:
     """Per axis, the states' RMS over their RMS slope, and at most the domain's length."""
-    lengths = []
+    lengths, states = [], states - states.mean([0, *range(2, states.ndim)], keepdim=True)
     for axis, line in enumerate(grid.axes.values()):
         slopes = states.movedim(2 + axis, -1).diff() / line.diff()
         length = float(states.square().mean().sqrt() / slopes.square().mean().sqrt())

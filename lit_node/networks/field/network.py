@@ -44,7 +44,7 @@ class FieldNetwork(Network):
         width: Of the closure's hidden layers; 0 leaves the closure out.
     """
 
-    gives_true_rates = True
+    gives_true_rates = keeps_zero = True
     # Whether it may gain parts that hold only on the geometry which trained.
     stays_in_place = True
     grid: Any
@@ -136,6 +136,8 @@ class FieldNetwork(Network):
         grid = self.grid
         centre, follows = evidence.obstacle_fill(grid, states)
         self.centre.copy_(centre)
+        if self.closure:
+            self.closure.means[: len(centre)] = centre.flatten(1).mean(1).view_as(self.limits[0])
         walls = evidence.find_walls(grid, states, ~self.free)
         self.markers.copy_(evidence.wall_markers(grid, walls, self.free))
         self.structure = replace(

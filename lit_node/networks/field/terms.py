@@ -166,7 +166,8 @@ class Factors:
         """(batch, term, *space)."""
         calculus, columns = self.calculus, []
         for outer, factors in terms:
-            column = self.product(factors)
+            reacts = calculus.scheme.reactions and Term(outer, factors).is_linear and not any(outer)
+            column = self(factors[0], dealiased=True) if reacts else self.product(factors)
             filtered = calculus.scheme.filtered and is_product(factors)
             if filtered or any(outer):
                 column = calculus.values(

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from lit_node.data.calculus import Scheme
+from lit_node.data.calculus import CUTOFFS, Calculus, Scheme
 from lit_node.numerics.exponential import ORDERS
 from lit_node.numerics.integrate import Solver
 
@@ -12,9 +12,13 @@ _SUBSTEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 _WORTH_DOUBLING = 1.2
 
 
-def schemes(periodic: bool) -> list[Scheme]:
-    dealiased = [Scheme(False, cut, filtered) for cut in (1, 2) for filtered in (False, True)]
-    return [Scheme(), Scheme(compact=True), *(dealiased if periodic else [])]
+def schemes(calculus: Calculus) -> list[Scheme]:
+    found = [Scheme(), Scheme(compact=True)]
+    if calculus.periodic:
+        found += [Scheme(False, cut, filtered) for cut in CUTOFFS for filtered in (False, True)]
+    if calculus.periodic and not calculus.bounded:
+        found += [Scheme(False, cut, reactions=True) for cut in CUTOFFS]
+    return found
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ class Equations(NamedTuple):
     """The normal equations over columns (channel, scaling, term), for several sets of misses r.
 
     `gram` is J'J, `moments` has J'r for each set, and `totals` each r'r. `sizes` are the columns'
-    squares before any projection.
+    squares before any projection, less what a constant could cancel.
     """
 
     gram: Tensor
@@ -120,12 +120,17 @@ def linearise(
     )
     gram, removed = (each.reshape(math.prod(shape), -1) for each in (gram, removed))
     ridge = _RIDGE * (gram.diagonal() + 1) + _CANCELLED * removed.diagonal()
+    sizes = gram.diagonal().clone()
+    if not terms[0].factors:
+        own = torch.arange(len(gram), device=gram.device)
+        constant = own - own % len(terms)
+        sizes = (sizes - gram[own, constant].square() / (sizes + ridge)[constant]).clamp(min=0)
     numbers = [s * len(terms) + term for s in range(scalings) for term in range(local)]
     return Equations(
         gram - removed + ridge.diag(),
         moments.flatten(0, 2),
         totals,
-        gram.diagonal().clone(),
+        sizes,
         PointEquations(numbers, *points) if local else None,
     )
 

@@ -18,7 +18,7 @@ from lit_node.training.field.choice import Choice, LinearProblem
 from lit_node.training.field.discretisation import Ladder, schemes
 from lit_node.training.field.linearisation import linearise
 from lit_node.training.field.maps import map_steps
-from lit_node.training.field.shooting import Shots, all_misses, field_of, loss_of
+from lit_node.training.field.shooting import Shots, all_misses, calls, field_of, loss_of
 
 # Another scheme must do this much better, so that the choice does not flicker.
 _WORTH_A_SCHEME = 0.97
@@ -28,8 +28,11 @@ _LINEARISED_VALUES, _FEWEST_SAMPLES = 2**16, 3
 _POINT_ENTRIES = 2**26
 # The linear problem's answer is taken whole unless its loss is this many times too large.
 _TOO_LARGE = 4
+_SCREENED_VALUES = 2**15
 _SHARES = (1, 0.5, 0.1)
-_ITERATIONS, _TOLERANCE = 20, 0.03
+_FEWEST_ITERATIONS, _ITERATIONS, _TOLERANCE = 4, 20, 0.03
+# Values times calls of the network, over all of a round's iterations.
+_REFINING_WORK = 2**25
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,34 @@ class Round:
             self._refine(problem)
         return moved or not limits.needs_maps
 
+    def screen(self, limits: Limits) -> bool:
+        """Start afresh under each scheme, and keep a start that fits far better than the present.
+
+        Near a steady state the terms all but cancel, and then only the data's own scheme shows them.
+        """
+        network, (shots, starts) = self.network, (self.shots, self.starts)
+        kept, before = copy.deepcopy(network.state_dict()), self.loss()
+        structure, found = replace(network.structure, entries=()), []
+        self.shots = shots.first(max(1, _SCREENED_VALUES // starts[0].numel()))
+        self.starts = starts[: len(self.shots)]
+        for scheme in schemes(network.calculus()[0]):
+            network.structure = replace(structure, scheme=scheme)
+            if linear := self._linearised(limits):
+                problem = linear[0]
+                bold = problem.solve_boldly([problem.present], network.most_terms)
+                found += [(each.residual, scheme, each) for each in bold]
+        self.shots, self.starts = shots, starts
+        if found:
+            _, scheme, choice = min(found, key=lambda each: each[0])
+            network.structure = replace(structure, scheme=scheme)
+            self._set((1, choice))
+            for solver in self.ladder.near(self.solver, 0, 2, 4, 6):
+                if self.loss(solver) < before:
+                    self.solver = solver
+                    return True
+        network.load_state_dict(kept)
+        return False
+
     def _cheapest(
         self, choices: list[Choice], variants: list[tuple[Scheme, Solver]]
     ) -> tuple[Choice, Scheme, Solver]:
@@ -117,18 +148,20 @@ class Round:
         shots = self.shots
         missed = all_misses(self.network, self.solver, shots, self.starts)
         squares = (shots.weights * missed.square()).flatten(1).sum(1)
-        shares = 1 / (squares + squares.mean() / 2 + self.floor / len(shots))
+        shares = 1 / (
+            squares + (squares.mean() * squares.median()).sqrt() / 2 + self.floor / len(shots)
+        )
         shares = (shares / shares.mean()).reshape(-1, *[1] * (shots.weights.ndim - 1))
         self.shots = replace(shots, weights=shots.weights * shares)
         return bool(squares.isfinite().all())
 
     def _variants(self, limits: Limits) -> list[tuple[Scheme, Solver]]:
         """The present scheme and solver, and then those that differ in one or the other."""
-        scheme, periodic = self.network.structure.scheme, bool(self.network.calculus()[0].periodic)
+        scheme, calculus = self.network.structure.scheme, self.network.calculus()[0]
         variants = [(scheme, self.solver)]
         # The misses from fitted starts would favour whatever those were fitted under.
         if self.network.structure.entries and not self.free_starts:
-            others = [] if limits.keeps_scheme else schemes(periodic)
+            others = [] if limits.keeps_scheme else schemes(calculus)
             variants += [(each, self.solver) for each in others if each != scheme]
             variants += [(scheme, each) for each in self.ladder.near(self.solver, -1, 1, 3)]
         return variants
@@ -253,7 +286,9 @@ class Round:
                 [step(own.view(p.shape)).flatten().double() for step, own, p in pieces]
             )
 
+        work = self.starts.numel() * calls(self.solver, self.shots)
+        iterations = min(max(_FEWEST_ITERATIONS, _REFINING_WORK // work), _ITERATIONS)
         write(
-            minimise(loss_and_gradient, first, precondition, _ITERATIONS, _TOLERANCE, self.floor)[0]
+            minimise(loss_and_gradient, first, precondition, iterations, _TOLERANCE, self.floor)[0]
         )
         self.starts = starts.detach()

@@ -111,7 +111,7 @@ class ShotSource:
         return self._domains[number]
 
     def draw_varied(self, count: int, intervals: int, generator: np.random.Generator) -> Shots:
-        """A few random segments may all be quiet ones, so these span the range of the changes."""
+        """A few random segments may all be alike, so these span the range of the changes."""
         if count >= _FEW:
             return self.draw(count, intervals, generator)
         intervals = min(intervals, self.longest)
@@ -123,8 +123,8 @@ class ShotSource:
         for which, start in origins:
             pair = self.segments.trajectories[which].states[start : start + 2]
             changes.append(np.nansum(np.square((pair[-1] - pair[0]) / scale.cpu().numpy())))
-        # The ranks crowd towards the largest changes, and any first few of them are spread out.
-        shares = (np.arange(count) * _GOLDEN_RATIO % 1) ** 2
+        # Any first few of these are spread out too.
+        shares = np.arange(1, count + 1) * _GOLDEN_RATIO % 1
         ranks = (shares * len(origins)).astype(int)
         return self._cut(origins[np.argsort(changes)[::-1][ranks]], intervals)
 

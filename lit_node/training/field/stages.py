@@ -195,13 +195,18 @@ class FieldTraining(Training):
             # A map's effect is not local once it is projected, so no regression by points finds it.
             suits = stage.name != "maps" or not self.network.structure.components
             suits &= stage.name != "maps" or bool(len(self.network.maps))
+            if stage.name == "terms" and attempt.rounds == 1 and attempt.least > _NO_GUIDE:
+                attempt.collocated = fit.screen(self._limits(stage))
             going = suits and fit.run(self._limits(stage))
         if going:
             self.epoch_losses[:] = [torch.tensor(math.sqrt(loss := fit.loss()))]
             attempt.rounds, attempt.starts = attempt.rounds + 1, fit.starts if free else None
+            before = self.best.error
             attempt.idle = 0 if self._gains(fit.solver) else attempt.idle + 1
             going = attempt.idle < stage.patience and attempt.rounds < stage.most_rounds
             going &= loss > _NEAR_FLOOR * self._floor
+            # Close to round-off, only a leap is worth another round.
+            going &= before > _EXACT or self.best.error < before / 4
         if not going:
             self._back_to_best()
             self.attempt, progress.stage = _Attempt(), progress.stage + 1
@@ -228,8 +233,11 @@ class FieldTraining(Training):
     def _floor(self) -> float:
         """The loss that rounding would leave, in the stored states and in the stepped ones."""
         statistics, first = self.dynamics.statistics, self.task.segments.trajectories[0].states[0]
-        stored = float(np.finfo(first.dtype).eps) * (1 + statistics.mean.abs() / statistics.scale)
-        rounding = stored.clamp(min=torch.finfo(self.network.pace.dtype).eps) / 2
+        size = 1 + self.network.limits.mean(0).flatten().abs()
+        stored = float(np.finfo(first.dtype).eps) * (
+            size + statistics.mean.abs() / statistics.scale
+        )
+        rounding = stored.maximum(size * torch.finfo(self.network.pace.dtype).eps) / 2
         weights = value_weights(self.dynamics)
         return float((weights * rounding.square()).sum() / self.network.free.sum().clamp(min=1))
 

@@ -43,6 +43,7 @@ class MeshFieldNetwork(FieldNetwork):
         width: Of the closure's hidden layers; 0 leaves the closure out.
     """
 
+    keeps_zero = False
     takes_several_meshes = True
     frame: Tensor
     enclosed: Tensor
