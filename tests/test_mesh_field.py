@@ -24,6 +24,7 @@ from lit_node.networks.field.mesh.features import counts, features
 from lit_node.networks.field.terms import Entry, Factor, Term, orders_along
 from lit_node.numerics.integrate import Solver
 from lit_node.numerics.w_methods import W_METHODS
+from lit_node.runs.checkpoint import KEY, describe, restore
 from lit_node.training.building import new_model
 from lit_node.training.segments import Segments
 
@@ -182,6 +183,14 @@ def test_a_model_of_several_meshes_predicts_on_a_new_one():
     (found,) = lit_node.read("run/predictions.nc")
     change = np.linalg.norm(truth.states - truth.states[0])
     assert np.linalg.norm(found.states[:] - truth.states) < 0.1 * change
+
+
+def test_a_model_on_another_mesh_can_be_stored():
+    run = cooling(box(7))
+    model = with_diffusion(cooling(box(5)), 0.05).on(run)
+    parts = torch.nn.ModuleDict({"dynamics": model.dynamics, "modes": model.modes})
+    stored = restore({KEY: describe(model), "state_dict": parts.state_dict()})
+    np.testing.assert_allclose(*(m.rollout(run.states[0], TIMES) for m in (stored, model)))
 
 
 def test_a_model_with_maps_refuses_another_mesh():

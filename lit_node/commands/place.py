@@ -54,7 +54,8 @@ def place(options: list[str]) -> None:
 
 
 def _compare(run: TrainedRun, case: Case, most: int) -> None:
-    model, norm, methods = run.model, run.app.datamodule.norm, get_args(Placement)
+    model, norm = run.model.on(case.trajectory), run.app.datamodule.norm
+    methods = get_args(Placement)
     counts = sorted({max(1, most // share) for share in (1, 2, 4)})
     truth, rows = case.trajectory.between(case.scored_from - 1), list[dict[str, Any]]()
     pairs = [(method, count) for method in methods for count in counts]
@@ -87,6 +88,7 @@ def try_fixed_sensors(folder: RunFolder, model: Model, cases: list[Case], norm: 
     if not results or "sensors" not in results[name := worst_case(results)]:
         return
     truth = next(case.trajectory for case in cases if case.name == name)
+    model = model.on(truth)
     sensors = placed(
         model,
         min(results[name]["sensors"], _MOST_BY_DEFAULT, int(allowed_values(model, None).sum())),

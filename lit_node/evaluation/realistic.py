@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lit_node.assimilation.placement import NOISE
 from lit_node.data.trajectory import Trajectory
-from lit_node.evaluation.scores import ErrorMeter, Norm
+from lit_node.evaluation.scores import ErrorMeter, Norm, centre_for
 from lit_node.model.estimation.cycling import Estimator
 from lit_node.model.estimation.flow import Flow
 from lit_node.model.estimation.forecast import flow_of
@@ -109,7 +109,8 @@ def twin_trial(
 def _errors(
     model: Model, truth: Trajectory, norm: Norm, rows: np.ndarray, estimates: list[Any]
 ) -> np.ndarray:
-    meter = ErrorMeter(norm, model.layout, model.statistics.mean_field, (len(rows), 1))
+    centre = centre_for(model.layout, model.statistics.mean_field, truth)
+    meter = ErrorMeter(norm, model.layout, centre, (len(rows), 1))
     times, ends = truth.times[rows], [*(each[0] for each in estimates[1:]), np.inf]
     for (start, flow, vector), end in zip(estimates, ends, strict=True):
         own = np.flatnonzero((start <= times) & (times < end))
