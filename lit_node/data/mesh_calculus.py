@@ -81,7 +81,7 @@ class MeshCalculus(Calculus):
         If only some channels are held there, the others still need one, so its mass is lumped.
         """
         moving, elements = self.free[self.free.any(1)], self.elements
-        whole = diagonal(moving.all(0))
+        whole = diagonal(np.asarray(moving.all(0)))
         kept = whole @ elements.lumping @ whole
         return kept + whole @ diagonal(elements.lumping @ (moving.any(0) & ~moving.all(0)))
 

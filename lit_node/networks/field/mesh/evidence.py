@@ -74,7 +74,7 @@ def solenoidal_components(
     domain: Domain, states: Tensor, scale: Tensor
 ) -> tuple[tuple[tuple[int, float], ...], bool]:
     """Successive channels that form a vector without divergence, and whether walls enclose it."""
-    ndim, moving = domain.mesh.ndim, domain.free.any(1)
+    ndim, moving = domain.mesh.ndim, np.asarray(domain.free.any(1))
     changes = (states - states.mean(0)) * torch.from_numpy(domain.free)
     volumes, least = domain.calculus(Scheme(), states).volumes, _SOLENOIDAL**2
     found: tuple[tuple[tuple[int, float], ...], bool] = (), False

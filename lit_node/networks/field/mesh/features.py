@@ -37,7 +37,7 @@ def features(own: Elements, held: np.ndarray, positions: np.ndarray) -> np.ndarr
     # Through a wall beyond the last cell, the flux also grows as the distance shrinks.
     strength = 1 / own.mass / np.where(own.depth > 0, own.depth, 1)
     sides = np.abs(own.normals)[:, None] * own.faces
-    markers = [*sides.reshape(-1, len(held)), own.rim * obstacles, own.rim] * strength
+    markers = np.stack([*sides.reshape(-1, len(held)), own.rim * obstacles, own.rim]) * strength
 
     near = [own.smooth_field(fixed, ones, 1) for fixed in (held, obstacles)]
     shift = _SHIFT / extent**2
@@ -45,7 +45,9 @@ def features(own: Elements, held: np.ndarray, positions: np.ndarray) -> np.ndarr
     vectors = [own.slopes(near[1])]
     for line, faces in zip(own.points.T, own.faces, strict=True):
         for fixed in (faces.any(0), box):
-            vectors.append(own.slopes(own.smooth_field(fixed, line - line.mean(), shift)))
+            vectors.append(
+                own.slopes(own.smooth_field(np.asarray(fixed), line - line.mean(), shift))
+            )
     scalars = [*positions, *near, depth / max(depth.max(), 1e-30)]
     return np.concatenate([markers, scalars, *vectors]) * own.inside
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lit_node.data.calculus import Calculus
 from lit_node.data.layout import Layout
@@ -47,6 +47,7 @@ class MeshFieldNetwork(FieldNetwork):
     takes_several_meshes = True
     frame: Tensor
     enclosed: Tensor
+    _domain: Domain | None
 
     def __init__(self, terms: int = 16, maps: int = 6, width: int = 32) -> None:
         super().__init__(terms, maps, width)
@@ -79,7 +80,7 @@ class MeshFieldNetwork(FieldNetwork):
         found = [evidence.held_and_drift(each, scale) for each in groups.values()]
         frees = [~held for held, _ in found]
         hidden = len(self.pace) - len(scale)
-        frees = [np.r_[free, free.any(0)[None].repeat(hidden, 0)] for free in frees]
+        frees = [np.r_[free, np.tile(free.any(0), (hidden, 1))] for free in frees]
         self.rule.learn([(own[0], free) for own, free in zip(groups.values(), frees, strict=True)])
         drift = np.max([drift for _, drift in found], 0)
         conserved = evidence.is_conserved(drift) & self.rule.moves[: len(scale)].numpy()
@@ -137,6 +138,13 @@ class MeshFieldNetwork(FieldNetwork):
         other.grid = other.mesh = domain.mesh
         other.free = torch.from_numpy(domain.free).to(self.free.device)
         other.driven, other.centre = torch.zeros_like(other.free), other.free.to(self.pace) * 0
+        # With the shapes that `build` would give it, so that a checkpoint of it opens.
+        other._parameters, size = dict(self._parameters), domain.mesh.size
+        other.gains = self.gains.new_zeros(*self.gains.shape[:2], size)
+        other.maps = nn.Parameter(self.maps.new_zeros(0, size), False)
+        if len(self.maps):
+            weights = self.weights.data[: -len(self.maps)]
+            other.weights = nn.Parameter(weights, self.weights.requires_grad)
         return other
 
     def library(self) -> list[Term]:

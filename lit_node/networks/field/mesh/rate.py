@@ -92,4 +92,6 @@ class MeshRate(Rate):
                 own[..., rows, :] = maps[way](own[..., rows, :])
             return states
 
-        return on_host(partial(solved, 0), partial(solved, 1)) if groups else lambda each: each
+        if not groups:
+            return lambda each: each
+        return on_host(partial(solved, 0), partial(solved, 1)).__call__
