@@ -49,7 +49,7 @@ def _support(rates: list[str | None], names: list[str]) -> Support | None:
 
 
 def ours(times: np.ndarray, values: np.ndarray, names: list[str]) -> Support | None:
-    """The default fit, without its figures and baselines. Every variable is known to be measured."""
+    """The default fit, without figures or baselines. Every variable is known to be measured."""
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "data.csv")
         pd.DataFrame(np.c_[times, values], columns=["t", *names]).to_csv(file, index=False)

@@ -25,6 +25,11 @@ SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public data files are absent")
 ONE_CASE = "--data.simulator.test [vertical]"
 QUIET = "--wandb.mode disabled --nudging.policies [] --deim.every_n_epochs 0 --baselines.modes 0"
+# The default network takes no gradient steps, so tests of those name one that does.
+SPECTRAL = (
+    "--config grid.yaml --model.network lit_node.networks.SpectralNetwork --model.solver rk4 "
+    "--model.learning_rate 2e-2"
+)
 
 
 def command(*parts):

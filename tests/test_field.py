@@ -1,11 +1,10 @@
-"""FieldNetwork learns small problems of each kind, whose data comes from other methods than its own."""
+"""FieldNetwork learns small problems of each kind, from data that other methods made."""
 
 import copy
 from dataclasses import replace
 from uuid import uuid4
 
 import numpy as np
-import pytest
 import torch
 import xarray as xr
 from helpers import QUIET, command, summary

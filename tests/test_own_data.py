@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 import xarray as xr
-from helpers import QUIET, command, summary, waves
+from helpers import QUIET, SPECTRAL, command, summary, waves
 from scipy.spatial import Delaunay
 
 import lit_node
@@ -136,7 +136,7 @@ def test_a_plain_torch_module_trains_loads_and_is_diagnosed(monkeypatch, tmp_pat
 def test_a_step_that_cannot_fit_is_refused():
     waves().to_netcdf("waves.nc")
     with pytest.raises(lit_node.UserError, match=r"GB.*batch_size"):
-        command("fit --config grid.yaml --data.path waves.nc --data.batch_size 1000000000")
+        command(f"fit {SPECTRAL} --data.path waves.nc --data.batch_size 1000000000")
 
 
 def test_a_mesh_network_follows_a_known_input():

@@ -12,7 +12,7 @@ import pandas as pd
 import psutil
 import pytest
 import torch
-from helpers import command, last_weights, summary, waves
+from helpers import SPECTRAL, command, last_weights, summary, waves
 
 from lit_node.runs.folder import RunFolder
 from lit_node.support.errors import UserError
@@ -48,7 +48,7 @@ def test_two_processes_match_one_on_three_cases_with_gaps_and_uneven_times():
     data["T"][::3, 4::5, :2] = np.nan
     data.to_netcdf("waves.nc")
     line = (
-        f"fit --config grid.yaml --data.path waves.nc {SHORT} --trainer.precision 64-true "
+        f"fit {SPECTRAL} --data.path waves.nc {SHORT} --trainer.precision 64-true "
         "--model.rollout_length 2 --model.ramp_epochs 0 --model.replay 5 "
         "--data.batches_per_epoch 12 --nudging.every_n_epochs 1 --nudging.policies [adaptive]"
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import QUIET, command, summary, waves
+from helpers import QUIET, SPECTRAL, command, summary, waves
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
@@ -47,7 +47,7 @@ def test_the_main_jobs_report_opens_with_the_verdict_and_moves(run):
 def test_runs_are_grouped_by_seed_and_names_stay_text(capsys):
     data = waves(20).isel(y=0)
     np.savez("waves.npz", t=data.time, x=data.x, **{"<script>$a_$": data["T"]})
-    fit = f"fit --config grid.yaml --data.path waves.npz {QUIET} --trainer.max_epochs 2"
+    fit = f"fit {SPECTRAL} --data.path waves.npz {QUIET} --trainer.max_epochs 2"
     names = {HOSTILE: "", "seed": "--seed_everything 1", "slow": "--model.learning_rate 1e-4"}
     for name, option in names.items():
         command(fit, f"--data.batches_per_epoch 20 --run_dir 'all/{name}' {option}")

@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import QUIET, command, last_weights, summary, waves
+from helpers import QUIET, SPECTRAL, command, last_weights, summary, waves
 
 import lit_node
 from lit_node.runs.checkpoint import read_checkpoint
 from lit_node.runs.folder import RunFolder
 
 FIT = (
-    f"fit --config grid.yaml --data.path waves.nc {QUIET} --data.batch_size 2 --model.replay 3 "
+    f"fit {SPECTRAL} --data.path waves.nc {QUIET} --data.batch_size 2 --model.replay 3 "
     "--data.batches_per_epoch 6 --model.derivative_epochs 2 --model.rollout_length 3"
 )
 # Imports once, then forks a job per line. A job kills itself at its nth random moment: a step, or

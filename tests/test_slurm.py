@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import QUIET, command, last_weights, summary, waves
+from helpers import QUIET, SPECTRAL, command, last_weights, summary, waves
 
 pytestmark = pytest.mark.slurm
 
@@ -46,7 +46,7 @@ class Slow(lightning.Callback):
         time.sleep(0.2 * trainer.global_rank)
 """
 FIT = (
-    f"--config grid.yaml --data.path waves.nc {QUIET} --data.batches_per_epoch 10 "
+    f"{SPECTRAL} --data.path waves.nc {QUIET} --data.batches_per_epoch 10 "
     "--trainer.max_epochs 4 --trainer.precision 64-true"
 )
 JOB = f"launch {FIT} --data.batch_size 2 --gpus 0 --tasks 2 --cpus 1 --trainer.callbacks slow.Slow"

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import ONE_CASE, TINY, command, summary, waves
+from helpers import ONE_CASE, SPECTRAL, TINY, command, summary, waves
 from wandb.proto.wandb_internal_pb2 import Record
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 from lit_node.training.wandb import WandbSettings
 
 FIT = (
-    "fit --config grid.yaml --data.path waves.nc --run_dir run --data.batches_per_epoch 5 "
+    f"fit {SPECTRAL} --data.path waves.nc --run_dir run --data.batches_per_epoch 5 "
     "--trainer.max_epochs 2 --nudging.policies [adaptive] --deim.every_n_epochs 0"
 )
 

@@ -78,7 +78,8 @@ def eliminate(gram: np.ndarray, moments: np.ndarray, prices: np.ndarray, count: 
     It finds columns that matter only together, as large terms that cancel do.
     """
     sizes, kept = np.sqrt(np.diag(gram)), np.arange(len(gram))
-    gram, moments = gram / np.outer(sizes, sizes) + _INDEPENDENT * np.eye(len(gram)), moments / sizes
+    gram = gram / np.outer(sizes, sizes) + _INDEPENDENT * np.eye(len(gram))
+    moments = moments / sizes
     while len(kept) > count:
         inverse = np.linalg.inv(gram[np.ix_(kept, kept)])
         worth = np.square(inverse @ moments[kept]) / np.diag(inverse) / (prices[kept] + 1e-300)

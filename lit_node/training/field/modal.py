@@ -1,4 +1,4 @@
-"""Fitting the modal correction: a forcing field for each of the state's leading POD coefficients."""
+"""Fitting the modal correction: a forcing field for each leading POD coefficient of the state."""
 
 import torch
 from torch import Tensor

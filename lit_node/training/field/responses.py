@@ -25,7 +25,10 @@ _SIMPSON = (1 / 6, 4 / 6, 1 / 6)
 
 @dataclass(frozen=True)
 class Linearisation:
-    """About the model's rollouts from `starts`. `missed` is (sample, set, snapshot, *space, channel)."""
+    """About the model's rollouts from `starts`.
+
+    `missed` is (sample, set, snapshot, *space, channel).
+    """
 
     rate: Rate
     solver: Solver
@@ -35,7 +38,7 @@ class Linearisation:
     terms: Sequence[Term]
 
     def _intervals(self) -> Iterator[tuple[Tensor, list[tuple[Tensor, Tensor | None]], Tensor]]:
-        """Per interval: its length, the rollout's states and inputs at even nodes, and the misses."""
+        """Each interval's length, the rollout's states and inputs at even nodes, and the misses."""
         shots, state, plan = self.shots, self.starts, self.solver.plan(self.shots.times)
         # A single interval gets a midpoint. A longer segment has enough nodes without.
         pieces = 1 if len(plan) > 1 else 2

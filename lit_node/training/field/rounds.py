@@ -103,7 +103,7 @@ class Round:
     def screen(self, limits: Limits) -> bool:
         """Start afresh under each scheme, and keep a start that fits far better than the present.
 
-        Near a steady state the terms all but cancel, and then only the data's own scheme shows them.
+        Near a steady state the terms all but cancel, and only the data's own scheme shows them.
         """
         network, (shots, starts) = self.network, (self.shots, self.starts)
         kept, before = copy.deepcopy(network.state_dict()), self.loss()
