@@ -53,7 +53,8 @@ def _share(explained: float) -> str:
 
 
 def _equations(equations: Mapping[str, Any], rollout: Mapping[str, float] | None) -> Iterator[str]:
-    lines, where, missing = [], {}, []
+    lines, missing = [], []
+    where: dict[str, str] = {}
     for name, each in equations.items():
         share = _share(each["explained"])
         if each["rate"] is None:

@@ -47,7 +47,7 @@ def _climb(
         gain = (pulls**2 / pivots - np.log(abs(pivots))) / 2 + signs * bonus
         return np.where(sound, gain, -np.inf)
 
-    for term in np.flatnonzero(start):
+    for term in np.flatnonzero(start).tolist():
         if swept[term, term] > 1e-14:
             score += toggle(term)
     for _ in range(4 * len(start)):

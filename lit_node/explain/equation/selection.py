@@ -42,7 +42,8 @@ def shortest(
     if not total or not len(usable):
         return Shortest(weights, float(total > 0))
     # The triangular factor has the same least-squares problems, in far fewer rows.
-    factor = np.linalg.qr(np.c_[columns[:, usable] / sizes[usable], target / total], "r")
+    scaled: np.ndarray = np.c_[columns[:, usable] / sizes[usable], target / total]
+    factor = np.linalg.qr(scaled, "r")
     matrix, goal = factor[:, :-1], factor[:, -1]
     gram, moments = matrix.T @ matrix, matrix.T @ goal
     prices = 1 + _PER_COMPLEXITY * complexity[usable]

@@ -107,6 +107,9 @@ class FieldTraining(Training):
         )
         self.progress, self.attempt, self.best = _Progress(), _Attempt(), Best()
         self._stored_descent: dict[str, Any] | None = None
+        if settings.rollout_length:
+            # A length that the data cannot give is refused before training.
+            task.segments.draw(1, settings.rollout_length + 1, self.generator())
 
     @cached_property
     def validation(self) -> Validation:
