@@ -53,6 +53,7 @@ class PhysicsIdentification(identification.Identification):
             start = candidates.with_units(estimated, _UNITS, self.generator(0))
             active = start.active.copy()
             start.terms.split(active)[0][:] = start.terms.parts[0] != 0
+            start.terms.split(active)[1][len(start.noise) :] = False
             active[len(active) - len(physics.guesses) :] = False
             best = _better(best, _scored(search, ladder.settled(replace(start, active=active))))
 
@@ -135,6 +136,8 @@ def _allowed(fit: Fit) -> np.ndarray:
     _, bases, gains = terms.features.of(np.c_[states, inputs])
     columns, degrees = products(bases, terms.table), (terms.table > 0).sum(1)
     effects = terms.tangents(states, inputs) / np.broadcast_to(gains, states.shape)[..., None]
+    # Only the physics gives a hidden state its meaning, so the network may not change its rate.
+    terms.split(allowed)[0][len(fit.noise) :] = False
     for row, own in zip(terms.split(allowed)[0], effects.transpose(1, 2, 0), strict=True):
         for effect in own:
             like = selection.shortest(
