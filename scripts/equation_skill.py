@@ -117,7 +117,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--design", action="store_true", help="The odd-numbered systems instead.")
     parser.add_argument("--systems", type=int, default=99, help="Stop after this many.")
-    options, rows = parser.parse_args(), []
+    options = parser.parse_args()
+    rows: list[tuple[bool, bool, bool]] = []
     print("system  explain  PySINDy  its best  CPU seconds of each")
     for system in json.loads(others_file("strogatz_extended.json").read_text(encoding="utf-8")):
         names = [f"x_{at}" for at in range(system["dim"])]

@@ -31,7 +31,7 @@ from lit_node.networks.field.terms import Entry, library
 # The values in the sampled states, and the bounds on their number.
 _VALUES, _FEWEST, _MOST = 2**16, 8, 64
 # Intervals that the model runs from a sample. Noise would swamp the derivatives, and this damps it.
-_SETTLING = 2
+_SETTLING = 6
 # Points that are regressed on, and the candidates of a model that has no terms of its own.
 _ROWS, _MOST_CANDIDATES = 20_000, 600
 Samples = tuple[Tensor, Tensor, Tensor | None]
@@ -128,7 +128,8 @@ class _Student:
         """Channel by channel, except that a pressure ties a vector's components together."""
         tied = [channel for channel, _ in self.structure.components]
         groups = [[c] for c in range(self.layout.channels) if c not in tied] + [tied] * bool(tied)
-        chosen, candidates = {}, self.candidates()
+        chosen: dict[tuple[Entry, bool], float] = {}
+        candidates = self.candidates()
         for group in groups:
             free = self.inside[..., group].expand_as(target[..., group])
             rows = free.flatten().nonzero()[:, 0]

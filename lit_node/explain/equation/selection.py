@@ -1,7 +1,7 @@
 """How many terms an equation gets, and which."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,7 +43,7 @@ def shortest(
         return Shortest(weights, float(total > 0))
     # The triangular factor has the same least-squares problems, in far fewer rows.
     scaled: np.ndarray = np.c_[columns[:, usable] / sizes[usable], target / total]
-    factor = np.linalg.qr(scaled, "r")
+    factor: Any = np.linalg.qr(scaled, "r")
     matrix, goal = factor[:, :-1], factor[:, -1]
     gram, moments = matrix.T @ matrix, matrix.T @ goal
     prices = 1 + _PER_COMPLEXITY * complexity[usable]

@@ -187,7 +187,7 @@ class Recorder(TorchDispatchMode):
         if name == "permute":
             return [self.node("Transpose", self.name(first), perm=[a % out.ndim for a in args[1]])]
         if name == "slice":
-            given = (*args[1:], *(0, None, None, 1)[len(args) - 1 :])
+            given: Any = (*args[1:], *(0, None, None, 1)[len(args) - 1 :])
             limits = slice(*given[1:]).indices(first.shape[given[0]])
             bounds = (self.integers(each) for each in (*limits[:2], given[0], limits[2]))
             return [self.node("Slice", self.name(first), *bounds)]

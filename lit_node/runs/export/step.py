@@ -77,7 +77,7 @@ class _Solves(TorchFunctionMode):
         starts = [recorder.name(each) for each in (count, going, *first)]
         with recorder.subgraph() as nodes:
             inputs = [_described(recorder.follow(each), each) for each in (count, going, *before)]
-            after = rosenbrock.attempt(rate, *before, rtol, atol)
+            after = rosenbrock.attempt(rate, before[0], before[1], before[2], rtol, atol)
             outputs = [
                 _described(recorder.node("Identity", recorder.name(each)), each)
                 for each in ((after[0] < 1).reshape(()), *after)

@@ -140,8 +140,10 @@ class PhysicsTraining(FieldTraining):
         def like(target: Tensor, channel: int) -> tuple[dict[Entry, float], float]:
             free = rate.parts.free[channel].flatten()
             table, goal = columns[:, free].flatten(0, 1), target[:, channel, free].flatten()
-            arrays = (each.double().cpu().numpy() for each in (table, goal))
-            fit = selection.shortest(*arrays, complexity, selection.LEARNED, selection.MOST_TERMS)  # type: ignore[call-arg]
+            table, goal = (each.double().cpu().numpy() for each in (table, goal))
+            fit = selection.shortest(
+                table, goal, complexity, selection.LEARNED, selection.MOST_TERMS
+            )
             found = zip(pairs, fit.weights.tolist(), strict=True)
             return {Entry(channel, *pair): weight for pair, weight in found if weight}, fit.left
 
