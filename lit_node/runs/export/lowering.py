@@ -19,14 +19,14 @@ def sparse_product(matrix: Tensor, values: Tensor) -> Tensor:
     return (picked.view(*places.shape, -1) * weights[..., None]).sum(1)
 
 
-def _index_add(base: Tensor, axis: int, places: Tensor, values: Tensor) -> Tensor:
+def _index_add(base: Tensor, axis: int, places: Tensor, values: Tensor, alpha: Any = 1) -> Tensor:
     indices = torch.stack([places, torch.arange(len(places))])
     shape, lines = (base.shape[axis], len(places)), values.movedim(axis, 0)
     matrix = torch.sparse_coo_tensor(
         indices, values.new_ones(len(places)), shape, check_invariants=True
     )
     sums = sparse_product(matrix.coalesce(), lines.reshape(len(places), -1))
-    return base + sums.view(-1, *lines.shape[1:]).movedim(0, axis)
+    return base + alpha * sums.view(-1, *lines.shape[1:]).movedim(0, axis)
 
 
 def _scatter_add(base: Tensor, axis: int, places: Tensor, values: Tensor) -> Tensor:
