@@ -40,9 +40,6 @@ class Network(nn.Module):
     keeps_zero = False
     # Whether mixed precision applies. A rate in which large terms nearly cancel needs float32.
     takes_half_precision = False
-    # Whether mixed precision on a GPU also compiles it and records its rollouts as a CUDA graph.
-    # Its rate must then draw no random numbers, and use no Python value that training changes.
-    takes_cuda_graph = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # A checkpoint stores these in place of a pickled object.

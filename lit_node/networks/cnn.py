@@ -22,7 +22,6 @@ class ConvNetwork(Network):
 
     takes_inputs = False
     takes_half_precision = True
-    takes_cuda_graph = True
 
     def __init__(self, width: int = 32, depth: int = 4) -> None:
         super().__init__()

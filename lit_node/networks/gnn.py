@@ -29,7 +29,6 @@ class GraphNetwork(Network):
 
     takes_inputs = False
     takes_half_precision = True
-    takes_cuda_graph = True
 
     def __init__(self, width: int = 128, depth: int = 2) -> None:
         super().__init__()

@@ -84,13 +84,6 @@ class GradientDescent(Training):
         if self.settings.compiled and self.device.type != "cuda":
             self.losses.compile(dynamic=False)
 
-    def _compiles_for_gpu(self) -> bool:
-        """Compiling takes many seconds, so by default it is for networks that train for hours."""
-        if not self.dynamics.statistics.mean.is_cuda or self.settings.compiled is False:
-            return False
-        automatic = self.dynamics.network.takes_cuda_graph and torch.is_autocast_enabled("cuda")
-        return bool(self.settings.compiled) or automatic
-
     def start_epoch(self, position: Position) -> None:
         self._requests = None
         # The model is now on its device, and the measured substeps may have grown.
@@ -115,7 +108,7 @@ class GradientDescent(Training):
         return task.segments[next(self._requests)]
 
     def step(self, batch: Batch, position: Position) -> Tensor:
-        if self._compiles_for_gpu():
+        if self.settings.compiled and self.device.type == "cuda":
             self.losses.fused = True
             self.losses.record(self.solver)
         full = torch.autocast(self.device.type, enabled=False)

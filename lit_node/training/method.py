@@ -35,7 +35,7 @@ class Settings:
     replay: int
     replay_reset: float
     replay_pull: float
-    compiled: bool | None
+    compiled: bool
     # Whether `solver` was auto, which leaves the method to training.
     chooses_solver: bool = False
     physics_only: bool = False

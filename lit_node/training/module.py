@@ -58,8 +58,7 @@ class NeuralODE(lightning.LightningModule):
             for the truth at once, which few networks can do.
         hidden_states: Unobserved variables. null lets a TableNetwork find how many it needs,
             and is 0 for other networks, whose hidden states are 0 at each trajectory's start.
-        compiled: Compile the training step with torch.compile. null compiles the paper's networks,
-            on a GPU and under mixed precision.
+        compiled: Compile the training step with torch.compile; on a GPU, into a CUDA graph.
         physics: Your own terms of the rate, as a torch module in the data's units. They are added
             to the network's, and the default networks fit their parameters. See docs/physics.md.
         physics_only: Fit the physics alone, and leave the default network with no terms.
@@ -87,7 +86,7 @@ class NeuralODE(lightning.LightningModule):
         replay_reset: float = 0.02,
         replay_pull: float = 0.05,
         hidden_states: int | None = None,
-        compiled: bool | None = None,
+        compiled: bool = False,
         physics: nn.Module | None = None,
         physics_only: bool = False,
     ) -> None:

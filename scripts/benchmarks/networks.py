@@ -107,7 +107,7 @@ class _TakingTurns(Callback):
 
 def whole_steps(config: str, device: str, *options: str) -> Iterator[Row]:
     """Lightning's whole training step, from cutting the batch to Adam's update, on one GPU."""
-    hardware = ("--config=a100.yaml", f"--trainer.accelerator={device}")
+    hardware = ("--config=a100.yaml", f"--trainer.accelerator={device}", "--model.compiled=true")
     paper = Paper(config, device, *hardware, *options, f"--trainer.max_epochs={_EPOCHS + 1}")
     paper.require_same_loss()
     turns = _TakingTurns(paper.plain_training())
