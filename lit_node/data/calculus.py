@@ -230,8 +230,9 @@ class Calculus:
         spectrum = self.crop(spectrum)
         for n, axis in self.bounded.items():
             into = self.table(
-                ("potential", n), lambda a=axis, k=kinds[n]: a.modes(k, compact).analysis
-            )  # type: ignore[misc]
+                ("potential", n),
+                lambda a=axis, k=kinds[n]: a.modes(k, compact).analysis,  # type: ignore[misc]
+            )
             spectrum = along(spectrum, into, n)
         spectrum = spectrum * self.table("inverse", inverse)
         for n, axis in self.bounded.items():

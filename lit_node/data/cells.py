@@ -135,7 +135,8 @@ class Cells:
 
         def lists(sizes: np.ndarray, entries: np.ndarray) -> Any:
             offsets = np.r_[0, sizes.cumsum()]
-            return pyvista.CellArray.from_arrays(offsets, entries.astype(np.int64), deep=True)
+            entries = entries.astype(np.int64)
+            return pyvista.CellArray.from_arrays(offsets, entries, deep=True)
 
         grid = pyvista.UnstructuredGrid()
         grid.points = self.points

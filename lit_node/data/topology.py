@@ -158,7 +158,7 @@ def _spans(points: np.ndarray, simplices: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _distinct_corners(rows: np.ndarray) -> np.ndarray:
-    return np.diff(np.sort(rows, 1), axis=1).all(1)
+    return np.asarray(np.diff(np.sort(rows, 1), axis=1).all(1))
 
 
 def _lowest(groups: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -40,7 +40,8 @@ def write_mesh(file: netCDF4.Dataset, mesh: Mesh) -> tuple[str, ...]:
     faces.setncatts({"cf_role": role, "start_index": 0})
     faces[:] = mesh.cells.numpy()
     stored = mesh.to_dict()
-    arrays = {name: stored[name].numpy() for name in ("weights", "neighbours") if name in stored}
+    extras: list[str] = ["weights", "neighbours"]
+    arrays = {name: stored[name].numpy() for name in extras if name in stored}
     if mesh.original:
         arrays |= {f"original_{name}": each for name, each in mesh.original.arrays().items()}
         file["mesh"].lit_node_variables = json.dumps(mesh.original.variables)

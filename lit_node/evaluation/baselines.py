@@ -31,7 +31,7 @@ class LastPeriod(Dynamics):
     def __init__(self, train: Trajectory, start: float) -> None:
         super().__init__()
         times, states = train.times, train.states[:].astype(np.float64)
-        self.spline, self.start, self.end = CubicSpline(times, states), start, times[-1]
+        self.spline, self.first, self.end = CubicSpline(times, states), start, times[-1]
         late = np.linspace(len(times) // 2, len(times) - 1, 16).astype(int)
 
         def mismatch(lag: float) -> float:
@@ -47,7 +47,7 @@ class LastPeriod(Dynamics):
             self.period = minimize_scalar(mismatch, tuple(lags[deep[0] - 1 : deep[0] + 2])).x
 
     def encode(self, state: Tensor) -> Tensor:
-        return torch.full((len(state), 1), self.start, dtype=torch.float64, device=state.device)
+        return torch.full((len(state), 1), self.first, dtype=torch.float64, device=state.device)
 
     def rhs(self, latent: Tensor, time: Tensor, inputs: Tensor | None) -> Tensor:
         return torch.ones_like(latent)

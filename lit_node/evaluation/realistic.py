@@ -114,7 +114,7 @@ def _errors(
     times, ends = truth.times[rows], [*(each[0] for each in estimates[1:]), np.inf]
     for (start, flow, vector), end in zip(estimates, ends, strict=True):
         own = np.flatnonzero((start <= times) & (times < end))
-        for index, now in zip(own, flow.path(vector[None], times[own]), strict=False):
+        for index, now in zip(own.tolist(), flow.path(vector[None], times[own]), strict=False):
             true = torch.from_numpy(truth.states[int(rows[index])]).to(model.device)
             meter.update(index, [flow.states(now)[0].double()], true)
     return meter.curves(times, 0)[0].errors

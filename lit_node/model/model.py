@@ -196,7 +196,7 @@ class Model:
         given = np.zeros((count, 0)) if known is None else known[:count].double().cpu().numpy()
         if self.dynamics.follows_history:
             recent = (v[-RECENT:] for v in (values.cpu().numpy(), clock[:count].numpy(), given))
-            path = self.dynamics.through(*recent, self.solver.smooth_inputs)  # type: ignore[call-arg]
+            path = self.dynamics.through(*recent, self.solver.smooth_inputs)  # type: ignore[call-arg, arg-type]
             return count - 1, path[-1:].to(self.device)
         # Hidden states that start at zero are only right at a trajectory's first time.
         row, seen = 0, values.isfinite().flatten(1).sum(1)

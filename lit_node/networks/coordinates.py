@@ -76,7 +76,7 @@ class Coordinates(nn.Module):
             self.conserved[pivots], self.positive[pivots] = True, False
         values = np.concatenate([self.of_series(each) for each in series])
         mean, scale = np.nanmean(values, 0), np.nanstd(values, 0)
-        for at in np.flatnonzero(self.conserved):
+        for at in np.flatnonzero(self.conserved).tolist():
             scale[at] = np.nanstd(np.concatenate(series) * self.mixing[at].numpy(), 0).max()
         scale = np.where(self.turn > 0, self.turn.numpy() / (2 * np.pi), scale)
         steady = scale <= 1e-13 * np.abs(mean)
@@ -121,7 +121,8 @@ class Coordinates(nn.Module):
 
     def features(self, varies: np.ndarray, input_zeros: np.ndarray) -> Features:
         """Of the latents and standardised inputs that vary. `input_zeros` are where 0 lies."""
-        count, rows = len(self.mean), []
+        count = len(self.mean)
+        rows: list[tuple[float, ...]] = []
         zeros = np.r_[-(self.mean / self.scale).numpy(), input_zeros]
         for at in np.flatnonzero(varies):
             if at < count and self.turn[at]:

@@ -235,7 +235,7 @@ class NeuralODE(lightning.LightningModule):
         return Position(
             self.current_epoch,
             max(trainer.max_epochs or 0, 0),
-            trainer.fit_loop.epoch_loop.batch_progress.current.processed,
+            trainer.fit_loop.epoch_loop.batch_progress.current.processed,  # type: ignore[attr-defined]
             int(trainer.num_training_batches),
             self.global_step,
             trainer.global_rank,

@@ -62,8 +62,10 @@ class Rate(Semilinear):
         maps = parts.maps[: len(structure.mapped)]
         # A map's mean belongs to its term's weight, where the linear part can see it.
         self.maps = maps - maps.mean(list(range(1, maps.ndim)), keepdim=True)
-        closed = structure.closed and parts.filters
-        self.gain, self.symbol = parts.filters(calculus) if closed else (None, None)  # type: ignore[misc]
+        self.gain: Any = None
+        self.symbol: Any = None
+        if structure.closed and parts.filters:
+            self.gain, self.symbol = parts.filters(calculus)
         # Products that share an outer derivative and a filter are summed before it is taken.
         self.groups: dict[tuple[Orders, bool], dict[tuple[Factor, ...], list[int]]] = {}
         for slot, (_, _, term) in enumerate(structure.entries):

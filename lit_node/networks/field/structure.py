@@ -62,4 +62,5 @@ class Structure:
         for name in ("components", "scalings"):
             content[name] = list(map(tuple, content[name]))
         content["scheme"] = Scheme(*content["scheme"])
-        return Structure(**{k: tuple(v) if isinstance(v, list) else v for k, v in content.items()})
+        content |= {k: tuple(v) for k, v in content.items() if isinstance(v, list)}
+        return Structure(**content)

@@ -159,7 +159,8 @@ class LinearProblem:
 
     def _choice(self, selection: Selection, mapped: list[Entry], number: int) -> Choice:
         """Each map moves on from where it is, so that one that already fits stays put."""
-        weights, found = self._weights(selection), {}
+        weights = self._weights(selection)
+        found: dict[Entry, Tensor] = {}
         for channel in {entry.channel for entry in mapped}:
             assert self.equations.points
             own = [entry for entry in mapped if entry.channel == channel]

@@ -109,7 +109,7 @@ class Linearisation:
                 sums = [
                     s + x * (weight * p) for s, x, p in zip(sums, columns, rate.pace, strict=True)
                 ]
-                own = rate(state, time, inputs) if share else None
+                own = rate(state, time, inputs) if share else 0
                 for each in range(sets if share else 0):
                     left[:, each] -= weight * (
                         rate(state + share * missed[:, each], time, inputs) - own

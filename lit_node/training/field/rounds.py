@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lit_node.data.calculus import Scheme
 from lit_node.model.dynamics import NeuralDynamics
-from lit_node.networks.field.terms import Entry, local_terms
+from lit_node.networks.field.terms import Entry, Term, local_terms
 from lit_node.numerics.integrate import Solver
 from lit_node.numerics.quasi_newton import minimise
 from lit_node.training.field.choice import Choice, LinearProblem
@@ -180,7 +180,8 @@ class Round:
                 sets.append(missed)
         network.structure, ndim, channels = structure, network.grid.ndim, len(network.pace)
         # Terms of the same kind as the user's physics would absorb its parameters.
-        taken, scalings = getattr(network.physics, "left_out", set()), 1 + len(structure.scalings)
+        taken: set[Term] = getattr(network.physics, "left_out", set())
+        scalings = 1 + len(structure.scalings)
         terms = [each for each in network.library() if each not in taken]
         # The library opens with the terms that may have maps, and those with the source.
         local = len(set(local_terms(ndim, channels)) - taken) if limits.maps else 0

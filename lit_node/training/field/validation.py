@@ -28,7 +28,7 @@ _MOST_LONG, _FEWEST = 16, 2
 # allows, in values times calls. It is bounded while under this many standard deviations.
 _PROBED_INTERVALS, _PROBE_WORK, _BOUNDED = 160, 2**25, 1e4
 # What a rollout that blows up scores. Holding the start still scores 1.
-WORST = 10
+WORST = 10.0
 
 
 @dataclass
