@@ -15,6 +15,7 @@ from lit_node.data.modes import PodModes
 from lit_node.data.statistics import Statistics
 from lit_node.evaluation.calibration import calibrate
 from lit_node.evaluation.evaluation import Evaluation
+from lit_node.report.verdict import _sensors
 
 STORED = Path(__file__).parent / "stored_runs"
 LAYOUT, TIMES = grid_layout(32), np.arange(50) * 0.1
@@ -101,3 +102,16 @@ def test_a_stored_run_is_repaired_saved_and_restored():
     np.testing.assert_array_equal(both[0].high, both[1].high)
     with pytest.raises(lit_node.UserError, match=r"r\.csv"):
         twin.save("r.csv")
+
+
+def test_place_compares_its_methods_and_the_report_tells_what_fixed_sensors_do():
+    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+    command("place --run_dir mlp_inputs --count 1")
+    assert pd.read_csv("mlp_inputs/sensors.csv").variable.tolist() == ["level"]
+    assert pd.read_csv("mlp_inputs/placement.csv").mean_error.nunique() == 1
+    assert Path("mlp_inputs/figures/placement.png").exists()
+    twin = {"sensors": 8, "noise": 0.05, "read_for": 2, "while_read": 0.03, "after": None}
+    result = {"mean_error": None, "adaptive/mean_error": None, "sensors": 8}
+    text = _sensors("a", result | {"twin": twin | {"alarm": None}}, {})
+    assert "8 fixed sensors, 5% noise and no known start, the twin follows a to 3%" in text
+    assert text.endswith("placed by adaptive, it still blows up.")

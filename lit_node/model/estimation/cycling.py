@@ -295,7 +295,9 @@ class Estimator:
         for stage in ends:
             if self.flow.solver is self.flow.model.solver or stage == end:
                 vector = whole.prior.at(controls[None])[0]
-                self.flow = self.flow.quickened(vector, np.union1d(whole.start, times))
+                # A repair has found the step that its weights need.
+                limit = self.flow.solver.max_step if self.amplitude else None
+                self.flow = self.flow.quickened(vector, np.union1d(whole.start, times), limit)
             window = self.window(stage)
             controls = window.solve(controls, _STAGE_ITERATIONS, self._earlier)
             changed = self._estimate_noise(window, controls)

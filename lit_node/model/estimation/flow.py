@@ -177,10 +177,10 @@ class Flow:
             for index in range(len(times) - 1):
                 yield (vectors := step(vectors, index))
 
-    def quickened(self, vector: Tensor, times: np.ndarray) -> Flow:
-        """The flow with the longest accurate step for crossing these times from this vector."""
+    def quickened(self, vector: Tensor, times: np.ndarray, limit: float | None = None) -> Flow:
+        """The flow with the longest accurate step, up to `limit`, for crossing these times."""
         usual = float(np.median(np.diff(times))) if len(times) > 1 else 0
-        return self.with_step(self.longest_step(vector, times[0], usual))
+        return self.with_step(self.longest_step(vector, times[0], min(usual, limit or usual)))
 
     def with_step(self, step: float | None) -> Flow:
         """The flow with a longer step than the model's own, or with its own for None."""

@@ -7,12 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_node.data.geometry import Geometry
 from lit_node.model.estimation.flow import Flow
 from lit_node.model.estimation.system import System, error_model_of
 
 # The share of the variance that is local. The rest lies in the training data's POD modes, which
 # describe a state like those of training sharply and a new one not at all.
 _LOCAL_SHARE = 0.5
+# In correlation lengths: how far the local variance reaches beyond where training saw any. A few
+# trajectories cover only some of the places where the same structures can occur.
+_REACH = 3
 # The variance, where the mean is one, of a point that never varied in training.
 _VARIANCE_FLOOR = 0.005
 # The local part's columns end when this share of its variance is left, or at a bound on memory.
@@ -120,7 +124,7 @@ def state_factor(model: System, modes: Tensor | None = None) -> Tensor:
     length = correlation_length(model, modes)
     variance = torch.ones_like(inside, dtype=torch.float64).view(-1, channels)
     if modes.shape[1]:
-        variance = geometry.smooth(modes.square().sum(1).view(-1, channels), length)
+        variance = _widened(geometry, modes.square().sum(1).view(-1, channels), _REACH * length)
         variance = variance + _VARIANCE_FLOOR * variance.mean(0)
     deviation = (variance.flatten() * inside * statistics.evolving.flatten()).sqrt()
     local = _pivoted_cholesky(model, deviation, length)
@@ -128,6 +132,21 @@ def state_factor(model: System, modes: Tensor | None = None) -> Tensor:
     if layout.dof <= FULL_RANK:
         parts.append((math.sqrt(_NUGGET) * deviation).diag())
     return principal(torch.cat(parts, 1))
+
+
+def _widened(geometry: Geometry, values: Tensor, width: float) -> Tensor:
+    """Values (point, channel) averaged under a wide Gaussian, from compact patches of points."""
+    tour, count = geometry.tour.to(values.device), min(_MOST_COLUMNS, _FACTOR_VALUES // len(values))
+    weights = (geometry.weights * geometry.mask).to(values)[:, None]
+    weighted, patches = (
+        torch.cat([values * weights, weights], 1),
+        tour.split(-(-len(tour) // count)),
+    )
+    centres = torch.stack([patch[len(patch) // 2] for patch in patches])
+    sums = geometry.kernel_sum(
+        centres, torch.stack([weighted[each].sum(0) for each in patches], 1), width
+    )
+    return (sums[:-1] / sums[-1]).T
 
 
 def _scaled_modes(model: System) -> Tensor:

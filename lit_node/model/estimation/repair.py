@@ -56,7 +56,12 @@ def repaired(
     model.dynamics = copy.deepcopy(model.dynamics).requires_grad_(True)
     if not any(each.numel() for each in model.dynamics.parameters()):
         return None
-    window, count = replace(window, flow=replace(window.flow, model=model)), len(controls)
+    # A step at the edge of stability would wall off any repair that adds stiffness.
+    longest = (window.flow.solver.max_step or 0) / 2
+    window, count = (
+        replace(window, flow=replace(window.flow, model=model).with_step(longest)),
+        len(controls),
+    )
     held = np.random.default_rng(0).random(len(window.readings)) < _HELD_BACK
     kept = replace(window, readings=window.readings.where(~held))
     if held.sum() < 2 or not len(kept.readings):
@@ -78,6 +83,8 @@ def repaired(
         flow, controls, shifts, root = _fit_few(
             kept.until(end), weights.along(basis), controls, shifts
         )
+        if not shifts.isfinite().all():
+            return None
         kept, window = replace(kept, flow=flow), replace(window, flow=flow)
     fitted, paces = weights.along(basis[:, shifts != 0]), None
     point = torch.cat([controls, shifts[shifts != 0]])
@@ -130,7 +137,9 @@ def _fit_few(
         few.assign(point[len(controls) :])
         # More diffusion, say, needs a shorter step.
         vector = window.prior.at(point[None, : len(controls)])[0]
-        trial = replace(window, flow=window.flow.quickened(vector, times))
+        trial = replace(
+            window, flow=window.flow.quickened(vector, times, window.flow.solver.max_step)
+        )
         if (cost := trial.cost(point[: len(controls)])) < best[0]:
             best = cost, trial, point
         elif best[0] < math.inf:
