@@ -80,8 +80,10 @@ def repaired(
     basis = weights.candidates(gradient, affordable(model, *_CANDIDATE_WORK))
     shifts = basis.new_zeros(basis.shape[1])
     for end in [*ends, ends[-1]][: max(2, len(ends))]:
+        # Far from the solution, further directions would only mend the linearisation's own error.
+        most = _MOST_CHOSEN if shifts.any() else 1
         flow, controls, shifts, root = _fit_few(
-            kept.until(end), weights.along(basis), controls, shifts
+            kept.until(end), weights.along(basis), controls, shifts, most
         )
         if not shifts.isfinite().all():
             return None
@@ -111,7 +113,7 @@ def repaired(
 
 
 def _fit_few(
-    window: Window, weights: Weights, controls: Tensor, shifts: Tensor
+    window: Window, weights: Weights, controls: Tensor, shifts: Tensor, most: int
 ) -> tuple[Flow, Tensor, Tensor, Tensor]:
     """Linearise about the present shifts, choose directions afresh, and fit them and the start.
 
@@ -127,7 +129,8 @@ def _fit_few(
     by_shifts, known = torch.stack(columns, 1).nan_to_num(0, 0, 0), local.jacobian.shape[1]
     origin = local.misses - local.jacobian @ controls[:known] - by_shifts @ shifts
     parts = (each / local.excess[:, None] for each in (origin[:, None], local.jacobian, by_shifts))
-    chosen, estimate = most_evident(*(each.nan_to_num(0, 0, 0) for each in parts))
+    misses, certain, optional = (each.nan_to_num(0, 0, 0) for each in parts)
+    chosen, estimate = most_evident(misses, certain, optional, most)
 
     few, now = weights.along(weights.basis[:, chosen]), torch.cat([controls, shifts[chosen]])
     aim = torch.cat([estimate[:known], controls[known:], estimate[known:]])
@@ -152,7 +155,9 @@ def _fit_few(
     return window.flow, point[: len(controls)], shifts, root
 
 
-def most_evident(misses: Tensor, certain: Tensor, optional: Tensor) -> tuple[list[int], Tensor]:
+def most_evident(
+    misses: Tensor, certain: Tensor, optional: Tensor, most: int = _MOST_CHOSEN
+) -> tuple[list[int], Tensor]:
     """Bayesian subset selection for misses (reading, 1) + certain z + optional u = noise.
 
     z, u and the noise are standard normal, but most of u is zero. Forward selection raises the
@@ -174,7 +179,7 @@ def most_evident(misses: Tensor, certain: Tensor, optional: Tensor) -> tuple[lis
 
     def search(column: int) -> tuple[float, list[int]]:
         matrix, total, taken = reduced, 0.0, list[int]()
-        while not taken or (len(taken) < _MOST_CHOSEN and gains(matrix, taken)[column] > 0):
+        while not taken or (len(taken) < most and gains(matrix, taken)[column] > 0):
             total += float(gains(matrix, taken)[column])
             matrix = matrix - torch.outer(matrix[column], matrix[column]) / matrix[column, column]
             taken.append(column)
