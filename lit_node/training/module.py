@@ -198,6 +198,9 @@ class NeuralODE(lightning.LightningModule):
     def setup(self, stage: str) -> None:
         require_float64(self.trainer.strategy.root_device)
         self.prepare(self.trainer.datamodule)  # type: ignore[attr-defined]
+        if self.trainer.precision == "64-true":
+            # Lightning would convert only after a checkpoint is loaded, which would round it.
+            self.double()
         # Each rank has made the same buffers, and DDP cannot send the sparse ones.
         self._ddp_params_and_buffers_to_ignore = [name for name, _ in self.named_buffers()]
 
