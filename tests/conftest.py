@@ -5,6 +5,7 @@ os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "OMP_N
 import hypothesis
 import pytest
 from helpers import TINY, command
+from PIL import Image
 
 hypothesis.settings.register_profile(
     "quick", max_examples=25, deadline=None, derandomize=True, database=None
@@ -24,6 +25,18 @@ def cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def blank_figures(monkeypatch):
+    """Figures are built, but not rendered, which takes half the time of a small fit.
+
+    Use it only where another test renders the same kinds of figure.
+    """
+    blank = Image.new("RGB", (1, 1))
+    monkeypatch.setattr(
+        "matplotlib.figure.Figure.savefig", lambda self, file, **_: blank.save(file, "png")
+    )
 
 
 @pytest.fixture(scope="session")

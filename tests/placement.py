@@ -7,7 +7,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 GPU = torch.device("cuda", 0)
 # These may take tensors from both sides.
-_CROSSING = {"to", "copy_", "view_as", "expand_as", "backward", "__set__"}
+_CROSSING = {"to", "copy_", "view_as", "expand_as", "backward", "__set__", "__deepcopy__"}
 _CROSSING |= {"_has_compatible_shallow_copy_type"}
 # On a GPU, these make the host wait.
 _READING = {"item", "tolist", "nonzero", "cpu", "__bool__", "__float__", "__int__", "__index__"}
@@ -18,6 +18,9 @@ class OnGpu(Tensor):
 
     __torch_function__ = torch._C._disabled_torch_function_impl
     device, is_cpu = GPU, False
+
+    def __deepcopy__(self, memo):
+        return self.detach().clone()
 
 
 def _names_gpu(value):

@@ -14,6 +14,8 @@ import torch
 from helpers import ONE_CASE, QUIET, TINY, command, grid_layout, model_of, moving_blob, summary
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from placement import GPU, Placement
+from test_field import diffusing, train
+from test_field import prepared as prepared_field
 
 import lit_node
 from lit_node import networks
@@ -23,6 +25,7 @@ from lit_node.networks.field.terms import Entry
 from lit_node.numerics.integrate import METHODS, Solver
 from lit_node.simulators import LotkaVolterra, RcCircuit, StepSample, VortexMerger
 from lit_node.support.errors import UserError
+from lit_node.training.field import stages
 from lit_node.training.graphs import Graphed
 from lit_node.training.memory import require_room
 from lit_node.training.method import Position
@@ -141,6 +144,20 @@ def test_diagnosis_and_assimilation_stay_on_the_device(name, policy, spreading):
         given = (model.to(GPU), part.states[:], part.times)
         found = [lit_node.diagnose(*given, window=2), lit_node.assimilate(*given, **options)]
     assert all(np.isfinite(each.errors).all() for each in found)
+
+
+def test_the_field_network_trains_on_the_device_as_on_the_host(monkeypatch):
+    """A round of every stage, and then the closure."""
+    monkeypatch.setattr(stages, "STAGES", [replace(s, most_rounds=1) for s in stages.STAGES])
+    host, device = (prepared_field(diffusing(), width=4) for _ in range(2))
+    train(host, range(6), 1)
+    with Placement():
+        device.dynamics.to(GPU)
+        train(device, range(6), 1)
+        assert device.network.weights.device == GPU
+        assert_near(device.network.weights.detach(), host.network.weights.detach())
+    assert device.method.descent.taken > 0
+    assert device.network.structure == host.network.structure
 
 
 def test_the_field_network_on_a_mesh_returns_from_its_solves_to_the_device():

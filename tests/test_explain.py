@@ -187,6 +187,7 @@ def test_a_learned_model_is_explained_alike_by_every_command():
     assert json.loads(Path("run/equilibria.json").read_text()) == first["equilibria"]
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_one_trajectory_is_doubted_and_many_are_not():
     doubts = []
     for starts in (0, 63):
@@ -205,6 +206,7 @@ def test_one_trajectory_is_doubted_and_many_are_not():
     assert not doubts[1]
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_model_that_has_learned_its_solvers_error_is_caught():
     command(
         f"fit --config lotka_volterra.yaml --run_dir run {FAST} --model.solver euler",
@@ -214,6 +216,7 @@ def test_a_model_that_has_learned_its_solvers_error_is_caught():
     assert json.loads(Path("run/findings.json").read_text())["solvers"]["learned_solver_error"]
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_known_input_goes_through_files_training_and_prediction():
     command("simulate --config rc.yaml --data.simulator.input_voltages [0.5,2] --output rc.nc")
     assert lit_node.read("rc.nc")[1].inputs[0].tolist() == [2]
@@ -227,6 +230,7 @@ def test_a_known_input_goes_through_files_training_and_prediction():
 
 
 @pytest.mark.parametrize("case", ["rc", "lotka_volterra", "chemical"])
+@pytest.mark.usefixtures("blank_figures")
 def test_paper_configs_train_on_the_whole_unscaled_trajectory(case):
     command(
         f"fit --config {case}_paper.yaml --run_dir run --wandb.mode disabled",

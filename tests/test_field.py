@@ -173,6 +173,17 @@ def saturating():
     return dataset(RING, periodic=True, u=solved(lambda t, u: -np.tanh(4 * u), starts))
 
 
+def diffusing():
+    """Terms explain most of this, and leave the rest to the closure."""
+
+    def rate(t, u):
+        return 0.2 * second_difference(u) / RING[1] ** 2 - u - 0.3 * np.tanh(4 * u)
+
+    return dataset(
+        RING, periodic=True, u=solved(rate, bumps(RING) + np.linspace(-1, 1, 6)[:, None])
+    )
+
+
 def test_the_closure_learns_what_no_product_can_and_resumes_exactly():
     module = prepared(saturating(), width=8)
     module.method.settings = replace(module.settings, rollout_length=1)

@@ -58,19 +58,19 @@ def awkward_grid():
     )
     data = data.assign(tiny=1e-9 * data["T"], fixed=1 + 0 * data["T"], heat=np.sin(data.time))
     data.where((data.x > 0) | (data.y > 0)).assign(heat=data.heat).to_netcdf("grid.nc")
-    return "--config grid.yaml --data.path grid.nc --data.inputs [heat]"
+    return "--config grid.yaml --data.path grid.nc --data.inputs [heat] --data.batches_per_epoch 1"
 
 
 def solid_mesh():
     points, t = np.random.default_rng(0).random((80, 3)), np.arange(40) / 10
     field = np.sin(3 * points[:, 0] - 2 * t[:, None])
     np.savez("mesh.npz", points=points, cells=Delaunay(points).simplices, t=t, p=field)
-    return f"{GRAPH} --data.path mesh.npz"
+    return f"{GRAPH} --data.path mesh.npz --data.batches_per_epoch 150"
 
 
 @pytest.mark.parametrize("make", [awkward_grid, solid_mesh])
 def test_awkward_fields_go_through_every_command(make):
-    command(f"fit {make()} {BRIEF} --data.batches_per_epoch 150 --nudging.every_n_epochs 0")
+    command(f"fit {make()} {BRIEF} --nudging.every_n_epochs 0")
     (result,) = summary("run")["test"].values()
     assert result["mean_error"] < 0.7 * result["persistence/mean_error"]
     command("predict --run_dir run")
@@ -139,6 +139,7 @@ def test_a_step_that_cannot_fit_is_refused():
         command(f"fit {SPECTRAL} --data.path waves.nc --data.batch_size 1000000000")
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_mesh_network_follows_a_known_input():
     points, t = np.random.default_rng(0).random((40, 2)), np.arange(30) / 10
     layout = Layout(Mesh(points, Delaunay(points).simplices), ("p",), ("speed",))

@@ -62,6 +62,7 @@ def test_two_processes_match_one_on_three_cases_with_gaps_and_uneven_times():
     assert len(list(online.glob("files/media/images/test/*/error_*.png"))) == 3
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_two_nodes_stop_on_one_signal_and_one_process_goes_on():
     line = (
         f"fit --config bfs_sample.yaml {SHORT} --data.batches_per_epoch 40 --wandb.mode disabled "

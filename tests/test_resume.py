@@ -16,6 +16,7 @@ import lit_node
 from lit_node.runs.checkpoint import read_checkpoint
 from lit_node.runs.folder import RunFolder
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 FIT = (
     f"fit {SPECTRAL} --data.path waves.nc {QUIET} --data.batch_size 2 --model.replay 3 "
     "--data.batches_per_epoch 6 --model.derivative_epochs 2 --model.rollout_length 3"

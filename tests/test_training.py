@@ -99,6 +99,7 @@ def test_a_blow_up_ranks_worst_and_crashes_nothing(monkeypatch, capsys):
     assert summary("run")["test"]["vertical"]["blow_up_time"] == pytest.approx(0.05)
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_users_file_is_learned_in_its_own_units():
     waves(series=6).to_netcdf("waves.nc")
     command(
@@ -126,6 +127,7 @@ def test_a_users_file_is_learned_in_its_own_units():
         "--config vortex.yaml --trainer.precision 64-true",
     ],
 )
+@pytest.mark.usefixtures("blank_figures")
 def test_configs_and_options_train(options):
     command(f"fit {options} {SHORT} --trainer.max_epochs 1 --run_dir run")
     assert summary("run")["finished"]
