@@ -198,7 +198,7 @@ def test_a_network_of_ones_own_must_be_named_again(monkeypatch, tmp_path):
         with pytest.raises(UserError, match="name it again"):
             call()
     command("predict --run_dir run --model.network mine.Mine")
-    assert lit_node.load("run", [sys.modules["mine"].Mine]).dynamics.network.width == 3
+    assert lit_node.load("run", [sys.modules.pop("mine").Mine]).dynamics.network.width == 3
 
 
 @pytest.mark.parametrize(

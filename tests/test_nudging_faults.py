@@ -78,7 +78,7 @@ def test_corrections_stop_with_the_readings():
     times, start = case.trajectory.times, torch.tensor(case.trajectory.states[0])
     readings = readings_of(case, np.arange(0, 32, 3), [*range(15), 39])
     sensors = RecordedSensors(model, readings, times, Method(), 0)
-    states = torch.stack([frame.state for frame in sensors.rollout(start, None)])
+    states = torch.stack([step.states[0] for step in sensors.steps(start, None)])
     assert sensors.corrector.spreading.bias.abs().max() > 1e-3
     torch.testing.assert_close(states[39:], model.rollout(states[39], times[39:]))
     # In a pause, the bias is added only until the next reading was due.

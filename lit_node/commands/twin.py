@@ -17,6 +17,7 @@ from lit_node.commands.start import Start, find_start
 from lit_node.commands.trained import TrainedRun
 from lit_node.data.trajectory import Trajectory
 from lit_node.model.estimation.bands import Bands
+from lit_node.model.estimation.system import error_model_of
 from lit_node.model.estimation.variational import Window
 from lit_node.model.prediction import own_times
 from lit_node.runs.folder import RunFolder
@@ -28,6 +29,9 @@ from lit_node.support.terminal import say
 def twin_rollout(run: TrainedRun) -> Rollout:
     settings = run.app.config
     guessed = any(settings[name] for name in ("case", "initial_state", "state"))
+    # Release 0.2.0 stored no range to estimate an input within, so its runs follow their data's.
+    if run.model.layout.input_names and settings["inputs"] is None:
+        guessed = guessed or not error_model_of(run.model).input_range
     start = find_start(run) if guessed else None
     layout = start.source.layout if start else run.model.layout
     readings = sound_readings(run, layout)

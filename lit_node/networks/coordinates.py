@@ -124,7 +124,7 @@ class Coordinates(nn.Module):
         count = len(self.mean)
         rows: list[tuple[float, ...]] = []
         zeros = np.r_[-(self.mean / self.scale).numpy(), input_zeros]
-        for at in np.flatnonzero(varies):
+        for at in np.flatnonzero(varies).tolist():
             if at < count and self.turn[at]:
                 rows += [(at, 1, phase - zeros[at], 1, 0) for phase in (0, np.pi / 2)]
             elif at < count and self.positive[at]:

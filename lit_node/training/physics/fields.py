@@ -139,8 +139,8 @@ class PhysicsTraining(FieldTraining):
 
         def like(target: Tensor, channel: int) -> tuple[dict[Entry, float], float]:
             free = rate.parts.free[channel].flatten()
-            table, goal = columns[:, free].flatten(0, 1), target[:, channel, free].flatten()
-            table, goal = (each.double().cpu().numpy() for each in (table, goal))
+            tensors = columns[:, free].flatten(0, 1), target[:, channel, free].flatten()
+            table, goal = (each.double().cpu().numpy() for each in tensors)
             fit = selection.shortest(
                 table, goal, complexity, selection.LEARNED, selection.MOST_TERMS
             )
