@@ -185,13 +185,13 @@ def diffusing():
 
 
 def test_the_closure_learns_what_no_product_can_and_resumes_exactly():
-    module = prepared(saturating(), width=8)
+    module = prepared(saturating(), width=16)
     module.method.settings = replace(module.settings, rollout_length=1)
     epochs = iter(range(8))
     while module.method.progress.closure_from is None:
         before = error(module)
         train(module, [next(epochs)])
-    other = prepared(saturating(), width=8)
+    other = prepared(saturating(), width=16)
     other.load_state_dict(module.state_dict())
     other.method.load_state_dict(copy.deepcopy(module.method.state_dict()))
     other.method.solver, other.method.settings = module.solver, module.method.settings
