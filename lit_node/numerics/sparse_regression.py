@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
 
 # A column must have this share of its square left once the chosen ones are projected out.
 _INDEPENDENT = 1e-9
@@ -33,7 +32,7 @@ def select(
     """Forward-backward greedy selection (Zhang, 2011) for the least |y - A w|^2.
 
     Args:
-        gram: A'A, positive definite.
+        gram: A'A.
         moments: A'y.
         total: y'y.
         prices: The share of the residual that each column must explain to be kept. 0 keeps it.
@@ -41,13 +40,15 @@ def select(
         most: Columns to keep at most.
         floor: The residual that round-off alone would leave. A column must explain that too.
     """
-    sizes = np.sqrt(np.diag(gram))
+    sizes = np.sqrt(np.abs(np.diag(gram)))
     extra = floor * prices / prices[prices > 0].min() + 1e-300
     moments, chosen = moments / sizes, list(start)
 
     def solved() -> tuple[np.ndarray, np.ndarray, float]:
         own = gram[np.ix_(chosen, chosen)] / np.outer(sizes[chosen], sizes[chosen])
-        inverse = solve_triangular(cholesky(own, lower=True), np.eye(len(chosen)), lower=True)
+        # Round-off can leave nearly dependent columns with an eigenvalue just below zero.
+        values, vectors = np.linalg.eigh(own)
+        inverse = (vectors / np.sqrt(np.abs(values) + np.finfo(float).eps)).T
         along = inverse @ moments[chosen]
         return inverse, along, max(total - along @ along, 0) + floor
 

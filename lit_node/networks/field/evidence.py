@@ -60,8 +60,11 @@ def held_and_conserved(profile: Profile, grid: Grid) -> tuple[Tensor, list[bool]
         drift = torch.maximum(drift, totals.abs().nan_to_num(torch.inf).amax(0))
     held = ~evolving
     for channel, moved in enumerate(movement.numpy()):
-        regions, count = ndimage.label((moved == 0) & evolving[channel].numpy())
-        beside = ndimage.maximum(ndimage.maximum_filter(moved, 3), regions, range(1, count + 1))
+        nearby = ndimage.maximum_filter(moved, 3)
+        # A wall at which the data is sin(pi) moves by round-off.
+        still = moved <= 10 * ROUND_OFF * nearby
+        regions, count = ndimage.label(still & evolving[channel].numpy())
+        beside = ndimage.maximum(nearby, regions, range(1, count + 1))
         active = np.r_[False, np.asarray(beside) > ACTIVE_NEIGHBOUR * moved.mean()]
         held[channel] |= torch.from_numpy(active[regions])
     return held, ((drift < 10 * ROUND_OFF) & ~held.flatten(1).all(1)).tolist()
