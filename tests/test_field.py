@@ -160,6 +160,17 @@ def test_an_obstacle_is_held_and_a_quiet_region_is_not():
     assert held.nonzero()[:, 0].tolist() == [10, 11]
 
 
+def test_a_wall_that_moves_by_round_off_is_held():
+    x = np.linspace(0, 1, 17)
+    u = np.arange(1, 7)[:, None, None] * np.cos(3 * TIMES[:, None]) * np.sin(3 * np.pi * x)
+    assert np.ptp(u[..., -1]) > 0
+    assert prepared(dataset(x, u=u)).network.held()[:, 0].nonzero()[:, 0].tolist() == [0, 16]
+
+
+def test_mild_terms_are_kept_where_the_best_fitting_ones_are_unstable():
+    assert error(train(prepared(saturating()), range(2))) < 0.7
+
+
 def test_fitted_starts_see_through_noise():
     clean = stiff_burgers(np.full(6, 0.02))
     noisy = clean + 0.03 * np.random.default_rng(0).normal(size=clean.shape)
@@ -197,7 +208,7 @@ def test_the_closure_learns_what_no_product_can_and_resumes_exactly():
     other.method.solver, other.method.settings = module.solver, module.method.settings
     rest = list(epochs)
     torch.testing.assert_close(
-        train(other, rest, 30).state_dict(), train(module, rest, 30).state_dict(), rtol=0, atol=0
+        train(other, rest, 60).state_dict(), train(module, rest, 60).state_dict(), rtol=0, atol=0
     )
     assert error(module) < 0.5 * before
 

@@ -51,11 +51,12 @@ class Entry(NamedTuple):
 
     @property
     def is_mild(self) -> bool:
-        """Whether it is no stiffer than transport, or is stepped exactly with the linear part."""
+        """Whether it is no stiffer than transport, or is a decay or a diffusion."""
         outer, factors = self.term
         if (
             self.term.is_linear
             and factors[0].index == self.channel
+            and sum(outer) <= 2
             and not any(n % 2 for n in outer)
         ):
             return True

@@ -77,11 +77,15 @@ class _Attempt:
 
 @dataclass
 class _Progress:
-    """Where training stands. It is `cautious` once new terms have made a stable model unstable."""
+    """Where training stands. It is `cautious` once new terms have made a stable model unstable.
+
+    It tries the `maps_again`, under the other scheme, if they fitted well but were never stable.
+    """
 
     stage: int = 0
     ended_in: int = -1
     cautious: bool = False
+    maps_again: bool = False
     closure_from: int | None = None
     closure_helps: bool | None = None
 
@@ -101,6 +105,7 @@ class FieldTraining(Training):
         interval = float(task.dynamics.statistics.interval)
         self.ladder = Ladder.of(solver, interval, settings.substeps, settings.chooses_solver)
         super().__init__(task, settings, self.ladder.rungs[settings.chooses_solver])
+        self._first_solver = self.solver
         self.network, self.source = (
             field_of(self.dynamics),
             ShotSource(task.segments, self.dynamics, solver),
@@ -162,7 +167,11 @@ class FieldTraining(Training):
         if stage.name == "other scheme":
             network.structure = replace(structure, scheme=Scheme(not structure.scheme.compact))
         if stage.name == "maps" and self.best.miss > _NO_GUIDE:
-            network.structure = replace(structure, entries=(), mapped=())
+            # Nor are such terms a guide to the scheme or the step. Between walls, compact
+            # differences are the first try, because varying coefficients upset them less.
+            compact = bool(network.calculus()[0].periodic) == self.progress.maps_again
+            network.structure = replace(structure, entries=(), mapped=(), scheme=Scheme(compact))
+            self.solver = self._first_solver
         elif stage.name != "terms":
             self.attempt.least = self.best.miss
         if stage.name == "segments" and self._is_noisy(shots):
@@ -178,7 +187,9 @@ class FieldTraining(Training):
             needs_maps=stage.name == "maps",
             keeps_scheme=stage.name == "other scheme" and self.attempt.rounds < 2,
             collocated=self.attempt.collocated and stage.intervals == 1,
-            cautious=self.progress.cautious,
+            # If no terms have been stable so far, mild ones may be.
+            cautious=self.progress.cautious
+            or (stage.name == "other scheme" and not self.best.size),
         )
 
     def _round(self, stage: Stage, position: Position) -> bool:
@@ -212,7 +223,12 @@ class FieldTraining(Training):
             going &= before > _EXACT or self.best.error < before / 4
         if not going:
             self._back_to_best()
-            self.attempt, progress.stage = _Attempt(), progress.stage + 1
+            self.attempt = _Attempt()
+            lost = stage.name == "maps" and attempt.least < _NO_GUIDE < self.best.miss
+            if lost and not progress.maps_again:
+                progress.maps_again = True
+                return True
+            progress.stage += 1
             progress.ended_in = position.epoch if attempt.rounds else progress.ended_in
         return attempt.rounds > 0
 
