@@ -142,6 +142,31 @@ def test_a_prediction_never_shows_beside_an_earlier_ones_scores():
     assert "held-back readings" not in Path("run/report.html").read_text()
 
 
+@pytest.mark.parametrize("result", ["test", "explain", "assimilation"])
+def test_a_new_result_removes_only_its_own_figures(result):
+    folder = RunFolder(Path("run"))
+    folder.update_summary(finished=True)
+    stale, edited, mine, old = (folder.figure(f"{result}_{name}") for name in "abcd")
+    for file in (stale, edited):
+        write_text(file, "drawn")
+    for file in (edited, mine, old):  # release 0.2.0 wrote no receipts either
+        file.write_text("kept")
+    folder.begin(result.replace("assimilation", "assimilate"), {})
+    assert not stale.exists()
+    assert [file.read_text() for file in (edited, mine, old)] == ["kept"] * 3
+    write_text(old, "drawn again")
+    assert folder.figures(f"{result}_*") == [old]
+
+
+def test_only_drafts_are_cleared_from_a_run():
+    Path("run").mkdir()
+    draft, mine = Path("run/.summary.123.partial.json"), Path("run/.notes.partial.txt")
+    draft.touch()
+    mine.touch()
+    with RunFolder(Path("run")).locked():
+        assert (draft.exists(), mine.exists()) == (False, True)
+
+
 def test_no_result_outlives_its_data():
     folder = RunFolder(Path("run"))
     folder.update_summary(finished=True)

@@ -66,7 +66,7 @@ def _credited(section: Section, summary: Mapping[str, Any], result: str) -> Sect
 
 
 def _figures(folder: RunFolder, *patterns: str) -> list[Path]:
-    return [f for each in patterns for f in sorted((folder.path / "figures").glob(f"{each}.png"))]
+    return [file for each in patterns for file in folder.figures(each)]
 
 
 def _test(folder: RunFolder, summary: Mapping[str, Any]) -> Iterator[Section]:

@@ -18,10 +18,11 @@ from lit_node.support.files import (
     FORMAT_VERSION,
     discard,
     read_table,
-    remove,
+    remove_drafts,
     require_known_format,
     write_json,
 )
+from lit_node.support.receipts import is_as_written
 
 # Processes that Lightning starts for the other ranks inherit the folder through this.
 _INHERITED = "LIT_NODE_RUN_DIR"
@@ -114,6 +115,12 @@ class RunFolder:
     def figure(self, name: str) -> Path:
         return self.path / "figures" / f"{slug(name)}.png"
 
+    def figures(self, pattern: str) -> list[Path]:
+        """The figures of such names, less those that `forget` had to leave where they were."""
+        left = self.summary.get("left_figures", [])
+        files = sorted((self.path / "figures").glob(f"{pattern}.png"))
+        return [file for file in files if file.name not in left or is_as_written(file)]
+
     def metrics(self) -> list[dict[str, float]]:
         return [
             {name: int(cell) if cell.isdigit() else float(cell) for name, cell in row.items()}
@@ -159,13 +166,18 @@ class RunFolder:
         self.update_summary(origins=self.summary.get("origins", {}) | {result: origin})
 
     def forget(self, *results: str) -> None:
-        """Remove these results, or all, so that no part of one shows beside a later one."""
+        """Remove these results, or all, so that no part of one shows beside a later one.
+
+        A figure with no receipt may be the user's or release 0.2.0's. It stays, and is not shown.
+        """
         if not (summary := self.summary):
             return
         for result in results or _RESULTS:
             entries, patterns = _RESULTS[result]
             for file in [each for pattern in patterns for each in self.path.glob(pattern)]:
                 discard(file)
+                if file.suffix == ".png" and file.exists():
+                    summary["left_figures"] = sorted({*summary.get("left_figures", []), file.name})
             summary = {key: value for key, value in summary.items() if key not in entries}
             summary.get("origins", {}).pop(result, None)
         if summary != self.summary:
@@ -199,6 +211,5 @@ class RunFolder:
         except Timeout as error:
             raise UserError(f"Another job is writing {self.path}. Wait for it to end.") from error
         with lock:
-            for draft in list(self.path.rglob(".*.partial*")):  # left by a job that was killed
-                remove(draft)
+            remove_drafts(self.path)
             yield

@@ -13,7 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from lit_node.support.errors import UserError, require
-from lit_node.support.receipts import RESULT, issue, require_replaceable
+from lit_node.support.receipts import (
+    RESULT,
+    is_as_written,
+    issue,
+    needs_receipt,
+    require_replaceable,
+    withdraw,
+)
 
 # The version of run folders and NetCDF files. Checkpoints have one of their own.
 FORMAT_VERSION = 1
@@ -41,10 +48,20 @@ def replacing(target: Path, purpose: str = RESULT) -> Iterator[Path]:
 
 
 def discard(target: Path, purpose: str = RESULT) -> None:
-    """Remove an outdated output, if the rule of `replacing` would let it be replaced."""
+    """Remove an outdated output, if it is lit_node's own and `replacing` could replace it."""
+    if needs_receipt(target) and not is_as_written(target):
+        return
     with suppress(UserError):
         require_replaceable(target, purpose)
         remove(target)
+        withdraw(target)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Those that a killed job has left, anywhere under the folder."""
+    for draft in list(folder.rglob(".*.partial*")):
+        if re.fullmatch(r"\..+\.\d+\.partial(\.\w+)?", draft.name):
+            remove(draft)
 
 
 def remove(path: Path) -> None:

@@ -2,7 +2,8 @@
 
 Writing `folder/name` leaves a receipt, `folder/.lit_node/name`, with the purpose of the output and
 a digest of its content. The files of fixed name in a run folder, such as its checkpoints, need no
-receipt, since `fit` only ever takes a folder that is new or empty.
+receipt, since `fit` only ever takes a folder that is new or empty. The figures that are later found
+by a pattern do get one, since a user's file may match that pattern too.
 """
 
 import hashlib
@@ -17,6 +18,7 @@ from lit_node.support.errors import require
 RESULT = "result"
 _RECEIPTS = ".lit_node"
 _RUN_SUBFOLDERS = ("checkpoints", "figures", "assimilation")
+_FOUND_BY_PATTERN = ("figures/test_*", "figures/explain_*", "figures/assimilation_*")
 
 
 def require_replaceable(target: Path, purpose: str = RESULT) -> None:
@@ -32,7 +34,7 @@ def require_replaceable(target: Path, purpose: str = RESULT) -> None:
             f"{target} holds the {receipt.get('purpose')} of another command, {remedy}",
         )
         require(
-            _digest(target) in receipt.get("digests", []),
+            is_as_written(target),
             f"{target} has been changed since lit_node wrote it, {remedy}",
         )
     else:
@@ -42,9 +44,8 @@ def require_replaceable(target: Path, purpose: str = RESULT) -> None:
 def issue(target: Path, content: Path, purpose: str) -> None:
     """Note that `content` is about to become `target`."""
     receipt = _receipt(target)
-    if _belongs_to_run(target, purpose):
-        if receipt.exists():  # of a file that the user has moved away
-            receipt.unlink()
+    if _belongs_to_run(target, purpose) and not needs_receipt(target):
+        withdraw(target)  # that of a file that the user has moved away
         return
     # The present content stays listed, in case the job is killed before it is replaced.
     digests = [_digest(each) for each in (content, target) if each.exists()]
@@ -52,6 +53,21 @@ def issue(target: Path, content: Path, purpose: str) -> None:
     draft = receipt.with_name(f".{receipt.name}.{os.getpid()}")
     draft.write_text(json.dumps({"purpose": purpose, "digests": digests}), encoding="utf-8")
     draft.replace(receipt)
+
+
+def withdraw(target: Path) -> None:
+    if (receipt := _receipt(target)).exists():
+        receipt.unlink()
+
+
+def needs_receipt(target: Path) -> bool:
+    """Whether the name of a file in a run folder is too little to show that lit_node wrote it."""
+    return any(map(target.match, _FOUND_BY_PATTERN))
+
+
+def is_as_written(target: Path) -> bool:
+    """Whether a receipt shows that lit_node wrote the file, and that it is unchanged."""
+    return _digest(target) in _read(target).get("digests", [])
 
 
 def adopt(target: Path, purpose: str) -> None:
