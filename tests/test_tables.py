@@ -195,6 +195,21 @@ def test_any_layout_reads_back(seed):
     np.testing.assert_allclose(trajectory.states, values, rtol=1e-10)
 
 
+@pytest.mark.parametrize(
+    ("names", "units"),
+    [
+        ("Date,Time,pos,force,status", ",,m,N,"),
+        ("Date,Time,pos,force,status", ",,m,N"),
+        ("Date,Time,pos,force,status", "-,-,m,N,"),
+        ("Timestamp,pos,force,status", "-,m,N,-"),
+    ],
+)
+def test_units_stay_under_their_names(names, units):
+    body = "".join(f"2026-03-14,10:0{n}:00,{A[n]},{B[n]},OK\n" for n in range(6))
+    found = table(f"{names}\n{units}\n{body}")[0].layout.units
+    assert (found.get("pos"), found.get("force")) == ("m", "N")
+
+
 def dates(form, start="2024-01-01", step="D", zone=None):
     return pd.date_range(start, periods=N, freq=step, tz=zone).strftime(form)
 

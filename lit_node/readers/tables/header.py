@@ -46,8 +46,14 @@ def find_header(text: str, dialect: Dialect, path: Path) -> Header:
     body = [n for n in range(named + 1, len(lines)) if _is_flawed_data(lines[n], dialect)]
     lines = lines[: min(body, default=len(lines))]
     header = Header(lines, _told_apart(rows[named], groups, path), named)
+    # Where every column has its name, a short row of units lacks only its last cells.
+    aligned = dialect.separator != " " and len(split(lines[named], dialect.separator)) >= len(
+        header.names
+    )
     for number in [*range(named + 1, len(lines)), *{named - 1} & {*run}]:
-        cells = rows.get(number) or split(lines[number].lstrip("#% "), dialect.separator)
+        cells = split(lines[number].lstrip("#% "), dialect.separator)
+        if number in rows and not (aligned and 1 < len(cells) < len(rows[number])):
+            cells = rows[number]
         if not header.units and _are_units(cells) and (number in rows or dialect.separator != " "):
             pairs = zip(header.names, (cell.strip("()[] ") for cell in cells), strict=False)
             header.units = {name: unit for name, unit in pairs if unit.strip("-")}

@@ -42,9 +42,11 @@ def _separated(line: str, commented: bool, dialect: Dialect) -> list[str] | None
     if commented and not cells[0]:
         # A lone # is the name of the row numbers, unless that gives one name too many.
         cells = cells[1:] if len(cells) > len(dialect.kinds) else ["#", *cells[1:]]
+    # A line with a cell for every column lacks none in the middle, though its last may be blank.
+    is_short = len(cells) < len(dialect.kinds)
     cells = cells[: filled(cells)]
     if len(cells) < dialect.width:
-        return _with_missing_name(cells, dialect)
+        return _with_missing_name(cells, dialect) if is_short else None
     # Row numbers often have no name. More blanks than that make a title or a row of groups.
     used = [cell for cell, kind in zip(cells, dialect.kinds, strict=False) if kind != " "]
     is_setting = cells[0].endswith(":")
