@@ -11,6 +11,11 @@ import scipy.io
 from helpers import command, summary
 
 import lit_node
+from lit_node.data.geometry import Geometry
+from lit_node.data.layout import Layout
+from lit_node.data.outputs import Diagnostics, write_one
+from lit_node.data.trajectory import Trajectory
+from lit_node.readers.initial import read_initial_state
 from lit_node.runs.folder import RunFolder
 from lit_node.support.errors import UserError
 from lit_node.support.files import replacing, write_text
@@ -156,6 +161,23 @@ def test_a_new_result_removes_only_its_own_figures(result):
     assert [file.read_text() for file in (edited, mine, old)] == ["kept"] * 3
     write_text(old, "drawn again")
     assert folder.figures(f"{result}_*") == [old]
+
+
+def test_predict_reads_its_own_table_with_its_units():
+    layout = Layout(Geometry.single_point(), ("a", "b [m]"), ("u",), {"a": "m", "u": "W"})
+    states, inputs = np.array([[1.5, 2], [3, 4], [5, 7]]), np.array([[1.0], [2], [4]])
+    result = Trajectory("y", np.arange(3.0), states, layout, inputs)
+    write_one(Path("y.csv"), result, "prediction", Diagnostics({}, {}, None))
+    text = Path("y.csv").read_text()
+    assert text.startswith("time,a [m],b [m],u [W]")
+    Path("y.csv").write_text(text.replace("[W]", "[kW]"))
+    for options in ({}, {"variables": ["a", "b [m]"]}, {"variables": ["a [m]", "b [m]"]}):
+        (found,) = read_initial_state(Path("y.csv"), layout, options)
+        np.testing.assert_allclose(found.states, states)
+        np.testing.assert_allclose(found.inputs, 1000 * inputs)
+    Path("y.csv").write_text(text.replace("a [m]", "c"))
+    with pytest.raises(UserError, match="The model needs 'a'"):
+        read_initial_state(Path("y.csv"), layout, {"variables": ["a"]})
 
 
 def test_only_drafts_are_cleared_from_a_run():

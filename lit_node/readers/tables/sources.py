@@ -26,7 +26,10 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def read_table(path: Path, options: Options | None = None) -> Table:
-    options = options or Options()
+    return _as_saved(path, options or Options()).with_expected_names()
+
+
+def _as_saved(path: Path, options: Options) -> Table:
     require(path.is_file(), f"There is no file {path}. Check the path.")
     require(path.stat().st_size <= MAX_BYTES, f"{path} is over 1 GB. Save it as NetCDF.")
     require(options.decimal in (None, ".", ","), "Set the option `decimal` to '.' or ','.")

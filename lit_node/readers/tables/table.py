@@ -1,6 +1,7 @@
 """Named columns of numbers or text, as every source of a table hands them on."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +17,7 @@ from lit_node.support.errors import UserError, require
 
 _SAMPLED = 200
 _ROUGHLY_A_NUMBER = re.compile(r"[<>≤≥(]?=? ?[-+\u2212]?[.,]?\d[-+\d.,'\u2019\seEdD]*[^\s\d]{0,6}")
+_WITH_UNIT = re.compile(r"(.*\S) ?\[([^][]*)\]")
 _TENSORS = {
     2: "x y",
     3: "x y z",
@@ -61,6 +63,30 @@ class Table:
         layout = self.options.expected
         return (*layout.names, *layout.input_names) if layout else ()
 
+    def with_expected_names(self) -> "Table":
+        """A column `name [unit]`, as `predict` writes it, becomes the model's `name` in that unit.
+
+        A model that was trained on such a header has the bracket in its name, and keeps it.
+        """
+        expected, headers = set(self.expected), defaultdict(list)
+        for header in self.names if expected else ():
+            if header not in expected and (found := _WITH_UNIT.fullmatch(header)):
+                headers[found[1]].append((header, found[2].strip()))
+        names, units = {}, dict(self.units)
+        for name in expected.intersection(headers).difference(self.names):
+            if len(headers[name]) == 1:
+                header, unit = headers[name][0]
+                names[header] = name
+                units |= {name: unit} if unit.strip("-") else {}
+        if not names:
+            return self
+        variables, inputs = (
+            given and [names.get(each, each) for each in given]
+            for given in (self.options.variables, self.options.inputs)
+        )
+        options = replace(self.options, variables=variables, inputs=inputs)
+        return replace(self, frame=self.frame.rename(columns=names), units=units, options=options)
+
     def rows(self, kept: np.ndarray) -> "Table":
         return replace(self, frame=self.frame[kept])
 
@@ -69,10 +95,10 @@ class Table:
         names = self.names
         if given not in names and given.isdigit() and int(given) < len(names):
             return names[int(given)]
+        asker = "The model needs" if given in self.expected else f"`{option}` names"
         require(
             given in names,
-            f"`{option}` names {given!r}, but the columns of {self.path} are "
-            f"{some(map(repr, names))}.",
+            f"{asker} {given!r}, but the columns of {self.path} are {some(map(repr, names))}.",
         )
         return given
 
