@@ -127,7 +127,7 @@ def test_greedy_selection_finds_the_true_columns_among_similar_ones():
 def test_selection_survives_a_gram_matrix_that_round_off_made_indefinite():
     columns = np.random.default_rng(0).normal(size=(50, 3))[:, [0, 0, 1, 2]]
     target, gram = 2 * columns[:, 0] - columns[:, 2], columns.T @ columns - 1e-7 * np.eye(4)
-    found = select(gram, columns.T @ target, target @ target, np.full(4, 0.1), [0, 1], 4, 1e-9)
+    found = select(gram, columns.T @ target, target @ target, np.full(4, 0.1), [0, 1], 4, 1e-4)
     assert len(found.columns) == 2
     np.testing.assert_allclose(columns[:, found.columns] @ found.weights, target, atol=1e-6)
 

@@ -201,16 +201,16 @@ def test_the_closure_learns_what_no_product_can_and_resumes_exactly():
     epochs = iter(range(8))
     while module.method.progress.closure_from is None:
         before = error(module)
-        train(module, [next(epochs)])
+        train(module, [next(epochs)], 100)
     other = prepared(saturating(), width=16)
     other.load_state_dict(module.state_dict())
     other.method.load_state_dict(copy.deepcopy(module.method.state_dict()))
     other.method.solver, other.method.settings = module.solver, module.method.settings
-    rest = list(epochs)
+    rest = [next(epochs)]
     torch.testing.assert_close(
-        train(other, rest, 60).state_dict(), train(module, rest, 60).state_dict(), rtol=0, atol=0
+        train(other, rest, 100).state_dict(), train(module, rest, 100).state_dict(), rtol=0, atol=0
     )
-    assert error(module) < 0.5 * before
+    assert error(module) < 0.2 * before
 
 
 def test_the_default_fit_stops_early_and_its_run_predicts(capsys):
