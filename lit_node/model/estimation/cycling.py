@@ -420,8 +420,10 @@ class Estimator:
             self._unexplained(window, (window.start + end) / 2),
         )
         carried = _INFLATION * local.propagator @ local.root()
-        factor = principal(torch.cat([carried, share * self.climate.factor], 1))
-        self.prior = Gaussian(mean, factor) if mean.isfinite().all() else None
+        factor = torch.cat([carried, share * self.climate.factor], 1)
+        # A model that blew up leaves nothing to carry, so the next window starts afresh.
+        sound = mean.isfinite().all() and factor.isfinite().all()
+        self.prior = Gaussian(mean, principal(factor)) if sound else None
         self.controls = mean.new_zeros((self.prior or self.climate).factor.shape[1])
         self.past += len(window.readings)
         self.readings = self.readings.where(slice(len(window.readings), None))
