@@ -172,7 +172,8 @@ class FieldTraining(Training):
             compact = bool(network.calculus()[0].periodic) == self.progress.maps_again
             network.structure = replace(structure, entries=(), mapped=(), scheme=Scheme(compact))
             self.solver = self._first_solver
-        elif stage.name != "terms":
+        elif stage.name not in ("terms", "modes"):
+            # The modes start heavily damped, so each of their rounds has only the last to beat.
             self.attempt.least = self.best.miss
         if stage.name == "segments" and self._is_noisy(shots):
             self.attempt.starts = shots.states[:, 0]
