@@ -24,7 +24,9 @@ def stored(kind, folder="run"):
     return json.loads(subprocess.check_output([sys.executable, "-m", "wandb", "leet", kind, run]))
 
 
-def test_a_login_with_no_network_trains_to_the_end_and_keeps_everything():
+def test_a_login_with_no_network_trains_to_the_end_and_keeps_everything(monkeypatch):
+    # The job starts a W&B service of its own, as from a terminal, and not an earlier test's.
+    monkeypatch.delenv("WANDB_SERVICE", raising=False)
     waves(20).isel(y=0, drop=True).to_netcdf("waves.nc")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

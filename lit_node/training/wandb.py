@@ -141,7 +141,8 @@ def _start(settings: WandbSettings, folder: RunFolder, config: dict[str, Any]) -
     def start(mode: Any) -> Any:
         return wandb.init(
             mode=mode,
-            dir=folder.path,
+            # W&B's service keeps the working folder of the process's first run.
+            dir=folder.path.absolute(),
             id=identifier,
             name=folder.path.resolve().name,
             # Offline too, so that `wandb sync` appends a resumed stretch to the earlier ones.
